@@ -1,0 +1,31 @@
+#pragma once
+
+#include "core/math.h"
+#include "core/nms.h"
+
+namespace fastanchors {
+
+template <class Real>
+struct AssignLevelsParams {
+  int64_t images, rows;
+  int32_t frames;
+  RowView boxes;
+  Real min_level, max_level, canonical_level, canonical_scale, epsilon, plus;  // min_level >= 0
+  int64_t* out;  // [images, rows]
+};
+
+// The level of the tube whose frames `box(frame)` gives, still to be truncated to an integer.
+// A negative or NaN area gets the lowest.
+template <class V, class Frame>
+FA_INLINE V fractional_level(const AssignLevelsParams<ScalarOf<V>>& params, Frame box) {
+  V total{};
+  for (int frame = 0; frame < params.frames; ++frame) {
+    total = total + area<V>(box(frame), params.plus);
+  }
+  const V scale = square_root(total / ScalarOf<V>(params.frames));
+  const V level =
+      params.canonical_level + binary_logarithm(scale / params.canonical_scale + params.epsilon);
+  return min_of(max_of(level, splat<V>(params.min_level)), splat<V>(params.max_level));
+}
+
+}  // namespace fastanchors

@@ -1,0 +1,102 @@
+"""Anchors as tensors."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from . import _arguments
+from ._library import ops
+from .grid import AnchorGrid
+
+
+def grid_anchors(
+    grid: AnchorGrid,
+    feature_sizes: Sequence[_arguments.Size] | None = None,
+    *,
+    anchor_major: bool = False,
+    dtype: torch.dtype = torch.float32,
+    device: _arguments.Device = None,
+) -> Tensor:
+    """Every level's anchors, joined: ``[P, T * columns]`` in the grid's form.
+
+    Args:
+        grid: the convention.
+        feature_sizes: each level's (height, width); by default the grid's own.
+        anchor_major: order a level by place in the cell, row, column (NVIDIA's SSD, YOLOv5),
+            instead of row, column, place.
+        dtype: float32 or float64. Half precision cannot hold pixel coordinates.
+        device: by default torch's default device.
+    """
+    if not isinstance(grid, AnchorGrid):
+        raise TypeError(f"grid must be an AnchorGrid, got {type(grid).__name__}")
+    return ops.grid_anchors.default(
+        grid.flat_sizes(feature_sizes),
+        *grid.op_arguments,
+        grid.frames,
+        bool(anchor_major),
+        dtype,
+        _arguments.device(device),
+    )
+
+
+def ssd_priors(
+    image_size: _arguments.Size,
+    feature_maps: Sequence[_arguments.Size],
+    steps: Sequence[float | Sequence[float]],
+    min_sizes: Sequence[float],
+    max_sizes: Sequence[float],
+    aspect_ratios: Sequence[Sequence[float]],
+    clip: bool = True,
+    *,
+    offset: float = 0.5,
+    dtype: torch.dtype = torch.float32,
+    device: _arguments.Device = None,
+) -> Tensor:
+    """SSD's priors: ``[P, 4]`` (cx, cy, w, h) as fractions of the image, cell by cell.
+
+    A cell has a square of the level's min size, a square of ``sqrt(min * max)``, and for each
+    ratio r a box of ``min * sqrt(r)`` by ``min / sqrt(r)`` followed by its transpose.
+
+    Args:
+        image_size: one number or (height, width), in pixels.
+        feature_maps: per level, one number or (height, width).
+        steps: per level, the pixels between cells: one number or (vertical, horizontal).
+        min_sizes: per level, in pixels.
+        max_sizes: per level, in pixels; or empty, to leave the second square out.
+        aspect_ratios: per level, the ratios other than 1.
+        clip: limit cx, cy, w and h to [0, 1].
+        offset: where in its cell a prior is centred.
+        dtype: float32 or float64.
+        device: by default torch's default device.
+    """
+    return ops.ssd_priors.pairs(
+        _arguments.flat_sizes([image_size], "image_size"),
+        _arguments.flat_sizes(feature_maps, "feature_maps"),
+        [_arguments.real(side, "steps") for s in steps for side in _arguments.pair(s, "steps")],
+        _arguments.reals(min_sizes, "min_sizes"),
+        _arguments.reals(max_sizes, "max_sizes"),
+        [_arguments.reals(ratios, "each level of aspect_ratios") for ratios in aspect_ratios],
+        bool(clip),
+        offset=_arguments.real(offset, "offset"),
+        dtype=dtype,
+        device=_arguments.device(device),
+    )
+
+
+def ssd_sizes(
+    image_size: float, num_levels: int, s_min: float = 0.2, s_max: float = 0.9
+) -> tuple[list[float], list[float]]:
+    """``min_sizes`` and ``max_sizes`` in pixels by the SSD paper's rule.
+
+    Scales run evenly from ``s_min`` to ``s_max``. A level's max size is the next level's min size,
+    and the last one continues the series.
+    """
+    num_levels = _arguments.integer(num_levels, "num_levels")
+    if num_levels < 2:
+        raise ValueError(f"num_levels must be at least 2, got {num_levels}")
+    if not 0 < s_min <= s_max:
+        raise ValueError(f"scales must have 0 < s_min <= s_max, got {s_min} and {s_max}")
+    step = (s_max - s_min) / (num_levels - 1)
+    sizes = [float(image_size * (s_min + step * level)) for level in range(num_levels + 1)]
+    return sizes[:-1], sizes[1:]

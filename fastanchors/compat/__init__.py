@@ -1,0 +1,1 @@
+"""Drop-ins: one module per detector repo, with its names and signatures."""

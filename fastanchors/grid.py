@@ -1,0 +1,100 @@
+"""The description of anchors on a grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import _arguments
+from .coding import FORM_COLUMNS, AnchorForm
+
+
+@dataclass(frozen=True)
+class AnchorGrid:
+    """Cell anchors and how they repeat over each level. Prefer the named constructors.
+
+    The cell at row y and column x moves its anchors by ``((x + offset) * stride, (y + offset) *
+    stride)``. The sum is taken in float64 and rounded once. Anchors are ordered by level, row,
+    column, then place in the cell.
+
+    Attributes:
+        cells: per level, the anchors of one cell: A rows of ``T * columns`` numbers, for T frames.
+        strides: per level, one number or (vertical, horizontal).
+        offsets: in cells: one number for all levels, or per level one number or (vertical,
+            horizontal).
+        form: what the columns are, as in :class:`BoxCoding`. All four corners move; in the other
+            forms only the first two columns do.
+        clip: limit every value to [0, 1], for normalised priors.
+        feature_sizes: per level (height, width), where the convention fixes them.
+    """
+
+    cells: Sequence[Sequence[Sequence[float]]]
+    strides: Sequence[float | Sequence[float]]
+    offsets: float | Sequence[float | Sequence[float]] = 0.0
+    form: AnchorForm = "corners"
+    clip: bool = False
+    feature_sizes: Sequence[_arguments.Size] | None = None
+    frames: int = field(init=False, repr=False, compare=False)
+    op_arguments: tuple[Any, ...] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        columns = FORM_COLUMNS.get(self.form, 0)
+        if columns == 0:
+            raise ValueError(
+                f"form must be 'corners', 'centers', 'points' or 'strided', got {self.form!r}"
+            )
+        cells = tuple([_cell_rows(level) for level in self.cells])
+        widths = sorted({len(row) for level in cells for row in level})
+        if len(widths) != 1 or widths[0] == 0 or widths[0] % columns or not all(cells):
+            raise ValueError(
+                f"cells must give each level rows of one length, a multiple of {columns}; got "
+                f"{[len(level) for level in cells]} rows of lengths {widths}"
+            )
+        offsets: Any = self.offsets
+        if not _arguments.is_sequence(offsets):
+            offsets = [offsets] * len(cells)
+        strides = _level_pairs(self.strides, len(cells), "strides")
+        offsets = _level_pairs(offsets, len(cells), "offsets")
+        arguments = (
+            tuple([value for level in cells for row in level for value in row]),
+            tuple([len(level) for level in cells]),
+            tuple([value for stride in strides for value in stride]),
+            tuple([value for offset in offsets for value in offset]),
+            self.form,
+            bool(self.clip),
+        )
+        object.__setattr__(self, "cells", cells)
+        object.__setattr__(self, "strides", strides)
+        object.__setattr__(self, "offsets", offsets)
+        object.__setattr__(self, "frames", widths[0] // columns)
+        object.__setattr__(self, "op_arguments", arguments)
+        if self.feature_sizes is not None:
+            sizes = self.flat_sizes(self.feature_sizes)
+            object.__setattr__(self, "feature_sizes", tuple(zip(sizes[::2], sizes[1::2])))
+
+    def flat_sizes(self, feature_sizes: Sequence[_arguments.Size] | None = None) -> list[int]:
+        """Each level's height and width in one list, from the argument or else the grid's own."""
+        sizes = self.feature_sizes if feature_sizes is None else feature_sizes
+        if sizes is None or len(sizes) != len(self.cells):
+            raise ValueError(
+                f"feature_sizes must give the (height, width) of each of the grid's "
+                f"{len(self.cells)} levels, got {sizes!r}"
+            )
+        return _arguments.flat_sizes(sizes, "feature_sizes")
+
+    def level_sizes(self, feature_sizes: Sequence[_arguments.Size] | None = None) -> list[int]:
+        """The number of anchors in each level, as ``Tensor.split`` takes it."""
+        sizes = self.flat_sizes(feature_sizes)
+        return [len(rows) * sizes[2 * i] * sizes[2 * i + 1] for i, rows in enumerate(self.cells)]
+
+
+def _cell_rows(level: Any) -> tuple[tuple[float, ...], ...]:
+    rows = level.tolist() if hasattr(level, "tolist") else level
+    if not _arguments.is_sequence(rows):
+        raise TypeError(f"cells must hold one table of rows per level, got {level!r}")
+    return tuple([_arguments.reals(row, "a row of cells") for row in rows])
+
+
+def _level_pairs(values: Any, levels: int, name: str) -> tuple[tuple[float, ...], ...]:
+    if not _arguments.is_sequence(values) or len(values) != levels:
+        raise ValueError(f"{name} must have one entry for each of {levels} levels, got {values!r}")
+    return tuple([_arguments.reals(_arguments.pair(value, name), name) for value in values])

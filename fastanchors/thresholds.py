@@ -1,0 +1,36 @@
+"""Neighbouring floats, which turn one kind of comparison into another."""
+
+import math
+
+import torch
+
+_FORMATS = {torch.float32: (24, -149), torch.float64: (53, -1074)}  # digits, least exponent
+
+
+def just_above(value: float, dtype: torch.dtype = torch.float32) -> float:
+    """The smallest ``dtype`` number above ``value`` rounded to ``dtype``.
+
+    ``min_size`` is inclusive, so ``just_above(s)`` gives a detector's ``> s``. Pass
+    ``torch.float64`` for float64 inputs.
+    """
+    if dtype not in _FORMATS:
+        raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype}")
+    if not math.isfinite(value):
+        raise ValueError(f"value must be finite, got {value}")
+    # Plain arithmetic, because a tensor's value could not be read under torch.compile or export.
+    step = _spacing(float(value), dtype)
+    rounded = round(float(value) / step) * step
+    return rounded + _spacing(math.nextafter(rounded, math.inf), dtype)
+
+
+def just_below(value: float, dtype: torch.dtype = torch.float32) -> float:
+    """The largest ``dtype`` number below ``value`` rounded to ``dtype``.
+
+    Score and IoU thresholds are strict, so ``just_below(t)`` gives a detector's ``>= t``.
+    """
+    return -just_above(-value, dtype)
+
+
+def _spacing(value: float, dtype: torch.dtype) -> float:
+    digits, least = _FORMATS[dtype]
+    return math.ldexp(1.0, max(math.frexp(value)[1] - digits, least) if value else least)
