@@ -1,0 +1,1 @@
+"""What the tests share: backends, recorded data, seeded inputs and comparisons."""

@@ -1,0 +1,38 @@
+"""Arrays recorded from other projects' code, which live outside the repository."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+DEFAULT_FOLDER = Path(__file__).resolve().parents[3] / "shared"
+
+
+class Recording:
+    """One ``.npz`` file: ``params`` is its description, and indexing gives a new CPU tensor."""
+
+    def __init__(self, path):
+        with np.load(path, allow_pickle=False) as arrays:
+            self._arrays = dict(arrays)
+        self.params = json.loads(str(self._arrays.pop("params")))
+
+    def __getitem__(self, name):
+        return torch.from_numpy(self._arrays[name].copy())
+
+    def __contains__(self, name):
+        return name in self._arrays
+
+    def __iter__(self):
+        return iter(self._arrays)
+
+
+def load(collection, name):
+    """A file of ``golden`` or ``heads``. Without the data the test skips, or fails in CI."""
+    folder = Path(os.environ.get("FASTANCHORS_DATA", DEFAULT_FOLDER)) / collection
+    if not folder.is_dir():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"no data in {folder}; set FASTANCHORS_DATA to the folder that holds {collection}/")
+    return Recording(folder / f"{name.removesuffix('.npz')}.npz")
