@@ -1,0 +1,53 @@
+"""The rules of precision, order and shape that every function follows."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._arguments import ImageSizes
+
+
+def working_dtype(*inputs: Tensor) -> torch.dtype:
+    """float64 if an input is, and otherwise float32."""
+    return torch.float64 if any(x.dtype == torch.float64 for x in inputs) else torch.float32
+
+
+def ranked(values: Tensor, among: Tensor) -> Tensor:
+    """The indices where ``among`` holds and ``values`` is no NaN, by value and then by index."""
+    indices = (among & ~values.isnan()).nonzero()[:, 0]
+    return indices[values[indices].argsort(descending=True, stable=True)]
+
+
+def above(scores: Tensor, threshold: float | None) -> Tensor:
+    """Where the scores pass a threshold, if there is one."""
+    return ~scores.isnan() if threshold is None else scores > threshold
+
+
+def padded(rows: Sequence[Tensor], places: int | None, fill: int, like: Tensor) -> Tensor:
+    """Rows like ``like`` as one batch, each filled up to ``places`` or else to the longest."""
+    if places is None:
+        places = max((len(row) for row in rows), default=0)
+    batch = like.new_full((len(rows), places, *like.shape[1:]), fill)
+    for image, row in enumerate(rows):
+        batch[image, : len(row)] = row
+    return batch
+
+
+def in_frames(boxes: Tensor, columns: int = 4) -> Tensor:
+    """``[..., T * columns]`` as ``[..., T, columns]``."""
+    return boxes.unflatten(-1, (boxes.shape[-1] // columns, columns))
+
+
+def size_table(image_sizes: ImageSizes, like: Tensor) -> Tensor:
+    """Rows of (width, height, scale): one for all images, or one each."""
+    table = torch.as_tensor(image_sizes, dtype=torch.float64).detach().to(like)
+    table = torch.atleast_2d(table) if table.numel() else table.reshape(0, 2)
+    scale = table[:, 2] if table.shape[1] == 3 else torch.ones_like(table[:, 0])
+    return torch.stack([table[:, 1], table[:, 0], scale], dim=1)
+
+
+def clipped(boxes: Tensor, size: Tensor, plus_one: bool) -> Tensor:
+    """``[..., 4]`` corners, limited to an image of ``size`` = ``[..., (width, height)]``."""
+    last = torch.cat([size, size], dim=-1) - int(plus_one)
+    return boxes.clamp(torch.zeros_like(last), last)

@@ -1,0 +1,128 @@
+"""Decoding and encoding. Both axes are done at once: the last dimension is (x, y)."""
+
+import torch
+from torch import Tensor
+
+from .._arguments import ImageSizes
+from ..coding import FORM_COLUMNS, BoxCoding
+from ._tensors import clipped, in_frames, size_table, working_dtype
+from .iou import sides
+
+
+def decode_boxes(
+    deltas: Tensor,
+    anchors: Tensor,
+    coding: BoxCoding,
+    *,
+    image_sizes: ImageSizes | None = None,
+) -> Tensor:
+    """See :func:`fastanchors.decode_boxes`."""
+    dtype = working_dtype(deltas, anchors)
+    center, size, stride = _extents(anchors.to(dtype), coding)
+    deltas = deltas.to(dtype)
+    if coding.bins > 1:
+        deltas = _mean_bin(in_frames(deltas, coding.bins))
+    deltas = _swap_axes(_in_sets(deltas, 4, center), coding)
+    variances, means = _variances_and_means(coding, deltas)
+    first, second = (deltas * variances + means).split(2, dim=-1)
+
+    if coding.kind == "distance":
+        low, high = center - first * size, center + second * size
+    elif coding.kind == "corners":
+        low, high = center + first * size, center + second * size
+    else:
+        if coding.kind in ("yolov3", "yolov5"):
+            shift = (deltas[..., :2].sigmoid() - 0.5) * variances[:2] * stride
+        else:
+            shift = first * size
+        if coding.max_shift is not None:
+            shift = _limited(shift, -coding.max_shift, coding.max_shift)
+        if coding.kind == "linear":
+            ratio = second
+        elif coding.kind == "yolov5":
+            ratio = (deltas[..., 2:].sigmoid() * variances[2:]).square()
+        else:
+            ratio = _limited(second, coding.min_log_size, coding.max_log_size).exp()
+        half = 0.5 * (ratio * size)
+        low, high = (center + shift) - half, (center + shift) + half
+
+    boxes = torch.cat([low, high - int(coding.inclusive_corner)], dim=-1)
+    if image_sizes is not None:
+        table = size_table(image_sizes, boxes)[:, :2]
+        limits = table[:, None, None, None] if boxes.dim() == 5 else table[0]
+        boxes = clipped(boxes, limits, coding.plus_one)
+    return boxes.flatten(-3)
+
+
+def decode_points(deltas: Tensor, anchors: Tensor, coding: BoxCoding) -> Tensor:
+    """See :func:`fastanchors.decode_points`."""
+    dtype = working_dtype(deltas, anchors)
+    center, size, _ = _extents(anchors.to(dtype), coding)
+    deltas = _swap_axes(_in_sets(deltas.to(dtype), 2, center), coding)
+    variances, means = _variances_and_means(coding, deltas)
+    return (center + (deltas * variances[:2] + means[:2]) * size).flatten(-3)
+
+
+def encode_boxes(boxes: Tensor, anchors: Tensor, coding: BoxCoding) -> Tensor:
+    """See :func:`fastanchors.encode_boxes`."""
+    dtype = working_dtype(boxes, anchors)
+    center, size, _ = _extents(anchors.detach().to(dtype), coding)
+    boxes = _in_sets(boxes.detach().to(dtype), 4, center)
+    low, high = boxes.split(2, dim=-1)
+
+    if coding.kind == "distance":
+        first, second = (center - low) / size, (high - center) / size
+    elif coding.kind == "corners":
+        first, second = (low - center) / size, (high - center) / size
+    else:
+        box_size = sides(boxes, coding.plus_one)
+        if coding.anchor_form == "corners":
+            box_center = low + 0.5 * box_size
+        else:
+            box_center = 0.5 * (low + high + int(coding.plus_one))
+        first, ratio = (box_center - center) / size, box_size / size
+        second = ratio if coding.kind == "linear" else ratio.log()
+
+    variances, means = _variances_and_means(coding, boxes)
+    deltas = (torch.cat([first, second], dim=-1) - means) / variances
+    return _swap_axes(deltas, coding).flatten(-3)
+
+
+def _extents(anchors: Tensor, coding: BoxCoding) -> tuple[Tensor, Tensor, Tensor]:
+    """Centres, sizes and strides, each ``[..., P, 1, T, 2]``."""
+    anchors = in_frames(anchors, FORM_COLUMNS[coding.anchor_form]).unsqueeze(-3)
+    first = anchors[..., :2]
+    ones = torch.ones_like(first)
+    if coding.anchor_form == "points":
+        return first, ones, ones
+    if coding.anchor_form == "corners":
+        size = sides(anchors, coding.plus_one)
+        return first + 0.5 * size, size, ones
+    return first, anchors[..., 2:4], anchors[..., 4:] if coding.anchor_form == "strided" else ones
+
+
+def _in_sets(values: Tensor, columns: int, centers: Tensor) -> Tensor:
+    """``[..., P, K * T * columns]`` as ``[..., P, K, T, columns]``."""
+    return in_frames(in_frames(values, centers.shape[-2] * columns), columns)
+
+
+def _swap_axes(values: Tensor, coding: BoxCoding) -> Tensor:
+    return in_frames(values, 2).flip(-1).flatten(-2) if coding.yx else values
+
+
+def _variances_and_means(coding: BoxCoding, like: Tensor) -> tuple[Tensor, Tensor]:
+    return like.new_tensor(coding.variances), like.new_tensor(coding.means or [0.0] * 4)
+
+
+def _limited(values: Tensor, low: float | None, high: float | None) -> Tensor:
+    if low is not None:
+        values = values.clamp(min=values.new_tensor(low))
+    if high is not None:
+        values = values.clamp(max=values.new_tensor(high))
+    return values
+
+
+def _mean_bin(logits: Tensor) -> Tensor:
+    weights = (logits - logits.detach().amax(-1, keepdim=True)).exp()
+    bins = torch.arange(logits.shape[-1], dtype=logits.dtype, device=logits.device)
+    return (weights * bins).sum(-1) / weights.sum(-1)
