@@ -1,0 +1,86 @@
+"""What the YOLOv5 and YOLOv8 drop-ins share."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from .. import BoxCoding, Detections, _arguments, detections
+
+Prediction: TypeAlias = Tensor | Sequence[Tensor]
+Classes: TypeAlias = int | Sequence[int] | Tensor | None
+
+_CODING = BoxCoding.decoded("centers")
+
+
+def checked_prediction(prediction: Prediction, conf_thres: float, iou_thres: float) -> Tensor:
+    """The inference output, which a model in validation mode returns first in a tuple."""
+    if isinstance(prediction, (list, tuple)) and prediction:
+        prediction = prediction[0]
+    prediction = _arguments.tensor(prediction, "prediction")
+    if prediction.dim() != 3:
+        raise ValueError(f"prediction must have 3 dimensions, got {list(prediction.shape)}")
+    for name, threshold in (("conf_thres", conf_thres), ("iou_thres", iou_thres)):
+        if not 0 <= _arguments.real(threshold, name) <= 1:
+            raise ValueError(f"{name} must be in [0, 1], got {threshold}")
+    return prediction
+
+
+def limit(value: int, name: str) -> int:
+    count = _arguments.integer(value, name)
+    if count < 0:
+        raise ValueError(f"{name} must not be negative, got {count}")
+    return count
+
+
+def class_list(classes: Classes) -> list[int] | None:
+    """Both command lines take one class as a bare number."""
+    return None if classes is None else torch.as_tensor(classes).flatten().tolist()
+
+
+def suppress(
+    boxes: Tensor,
+    scores: Tensor,
+    objectness: Tensor | None,
+    conf_thres: float,
+    iou_thres: float,
+    classes: Classes,
+    agnostic: bool,
+    multi_label: bool,
+    max_det: int,
+    max_nms: int,
+) -> Detections:
+    """Selection and NMS on ``[N, P, ...]`` views of a prediction."""
+    max_nms = limit(max_nms, "max_nms")
+    return detections(
+        scores,
+        boxes,
+        None,
+        _CODING,
+        activation="none",
+        iou_threshold=iou_thres,
+        factors=objectness,
+        best_class=not multi_label,
+        classes=class_list(classes),
+        score_threshold=conf_thres,
+        top_k=max_nms,
+        nms_per="image" if agnostic else "class",
+        # The output is as long as this limit, and callers pass huge ones to mean none.
+        max_output=min(limit(max_det, "max_det"), max_nms, scores.numel()),
+    )
+
+
+def kept_columns(columns: Tensor, found: Detections) -> Tensor:
+    """Each detection's row of ``columns`` ``[N, P, K]``, in the detections' dtype."""
+    images = torch.arange(len(columns), device=columns.device)[:, None]
+    return columns[images, found.indices].to(found.boxes.dtype)
+
+
+def tables(found: Detections, *extras: Tensor) -> list[Tensor]:
+    """Each image's rows of box, score, class and extras."""
+    return unpadded(torch.dstack((found.boxes, found.scores, found.labels, *extras)), found)
+
+
+def unpadded(values: Tensor, found: Detections) -> list[Tensor]:
+    return [values[image, :count] for image, count in enumerate(found.counts.tolist())]

@@ -1,0 +1,85 @@
+"""The ``non_max_suppression`` of ultralytics/yolov5."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from . import _yolo
+
+__all__ = ["non_max_suppression"]
+
+_MAX_NMS = 30000
+
+
+def non_max_suppression(
+    prediction: _yolo.Prediction,
+    conf_thres: float = 0.25,
+    iou_thres: float = 0.45,
+    classes: _yolo.Classes = None,
+    agnostic: bool = False,
+    multi_label: bool = False,
+    labels: Sequence[Tensor] = (),
+    max_det: int = 300,
+    nm: int = 0,
+) -> list[Tensor]:
+    """Each image's detections, best first: ``[k, 6 + nm]`` rows of corners, score, class, masks.
+
+    The best 30,000 candidates of an image go into NMS. There is no time limit.
+
+    Args:
+        prediction: ``[N, P, 5 + C + nm]``: cx, cy, w, h, objectness, class probabilities and mask
+            coefficients. Of a list or tuple, the first item.
+        conf_thres: a candidate's objectness times its class probability is above this.
+        iou_thres: a box goes when its IoU with a kept one is above this.
+        classes: return only these classes.
+        agnostic: let boxes of different classes suppress each other.
+        multi_label: every class of a box is a candidate, instead of its best.
+        labels: per image, known objects as rows (class, cx, cy, w, h). They join with score 1.
+        max_det: keep at most so many per image.
+        nm: the number of mask coefficients. They come back multiplied by the objectness.
+    """
+    prediction = _yolo.checked_prediction(prediction, conf_thres, iou_thres)
+    nm = _yolo.limit(nm, "nm")
+    num_classes = prediction.shape[2] - 5 - nm
+    if num_classes < 1:
+        raise ValueError(
+            f"prediction must be [N, P, 5 + classes + nm] with nm={nm}, "
+            f"got {list(prediction.shape)}"
+        )
+    if len(labels):
+        prediction = prediction.to(torch.promote_types(prediction.dtype, torch.float32))
+        prediction = torch.cat((prediction, _label_rows(labels, prediction, num_classes)), 1)
+    boxes, objectness, scores, masks = prediction.split_with_sizes((4, 1, num_classes, nm), 2)
+    found = _yolo.suppress(
+        boxes,
+        scores,
+        objectness,
+        conf_thres,
+        iou_thres,
+        classes,
+        agnostic,
+        multi_label,
+        max_det,
+        _MAX_NMS,
+    )
+    if nm == 0:
+        return _yolo.tables(found)
+    weighted = _yolo.kept_columns(masks, found) * _yolo.kept_columns(objectness, found)
+    return _yolo.tables(found, weighted)
+
+
+def _label_rows(labels: Sequence[Tensor], prediction: Tensor, num_classes: int) -> Tensor:
+    """Known objects as certain predictions. Rows of zeros pad the batch and pass no threshold."""
+    images, _, columns = prediction.shape
+    if len(labels) != images:
+        raise ValueError(f"labels must have one entry per image ({images}), got {len(labels)}")
+    rows = prediction.new_zeros((images, max(map(len, labels)), columns))
+    for image_rows, objects in zip(rows, labels):
+        if len(objects):
+            objects = torch.as_tensor(objects, device=rows.device)
+            known = image_rows[: len(objects)]
+            known[:, :4] = objects[:, 1:5]
+            known[:, 4] = 1
+            known[:, 5 : 5 + num_classes].scatter_(1, objects[:, :1].long(), 1)
+    return rows
