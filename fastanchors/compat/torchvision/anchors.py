@@ -1,0 +1,152 @@
+"""torchvision's anchor generators, as grids for the engine and as tensors."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import anchor_utils
+from torchvision.models.detection.image_list import ImageList
+
+from ... import AnchorGrid, grid_anchors
+from .parts import Part
+
+_Size: TypeAlias = tuple[int, ...]
+_Tables: TypeAlias = tuple[tuple[tuple[float, ...], ...], ...]
+
+
+class AnchorGenerator(anchor_utils.AnchorGenerator):
+    """torchvision's ``AnchorGenerator``, but half-precision features get float32 anchors."""
+
+    def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
+        return _per_image(corner_anchors(self, image_list, feature_maps), image_list)
+
+
+class DefaultBoxGenerator(anchor_utils.DefaultBoxGenerator):
+    """torchvision's ``DefaultBoxGenerator``, but half-precision features get float32 boxes."""
+
+    def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
+        return _per_image(default_boxes(self, image_list, feature_maps), image_list)
+
+
+ANCHOR_GENERATOR = Part(
+    "anchor_generator",
+    (anchor_utils.AnchorGenerator, AnchorGenerator),
+    ("forward", "grid_anchors", "set_cell_anchors"),
+)
+DEFAULT_BOX_GENERATOR = Part(
+    "anchor_generator",
+    (anchor_utils.DefaultBoxGenerator, DefaultBoxGenerator),
+    ("forward", "_grid_default_boxes"),
+)
+
+
+def corner_grid(
+    generator: anchor_utils.AnchorGenerator, images: ImageList, features: Sequence[Tensor]
+) -> AnchorGrid:
+    """An ``AnchorGenerator``'s anchors, in corner form."""
+    return _corner_grid(_tables(generator.cell_anchors), *_sizes(images, features))
+
+
+def corner_anchors(
+    generator: anchor_utils.AnchorGenerator, images: ImageList, features: Sequence[Tensor]
+) -> Tensor:
+    """An ``AnchorGenerator``'s anchors for one image."""
+    grid = corner_grid(generator, images, features)
+    return grid_anchors(grid, dtype=geometry_dtype(features[0]), device=features[0].device)
+
+
+def default_box_grid(
+    generator: anchor_utils.DefaultBoxGenerator,
+    images: ImageList,
+    features: Sequence[Tensor],
+    *,
+    in_pixels: bool = True,
+) -> AnchorGrid:
+    """A ``DefaultBoxGenerator``'s boxes, in centre form."""
+    steps = None if generator.steps is None else tuple(generator.steps)
+    return _default_box_grid(
+        _tables(generator._wh_pairs), steps, generator.clip, in_pixels, *_sizes(images, features)
+    )
+
+
+def default_boxes(
+    generator: anchor_utils.DefaultBoxGenerator, images: ImageList, features: Sequence[Tensor]
+) -> Tensor:
+    """A ``DefaultBoxGenerator``'s corners for one image.
+
+    They are rounded step by step as torchvision's are. A small object lies inside many boxes of one
+    size, so their last bits decide which of them is matched to it.
+    """
+    grid = default_box_grid(generator, images, features, in_pixels=False)
+    boxes = grid_anchors(grid, device=features[0].device).to(geometry_dtype(features[0]))
+    centers, halves = boxes[:, :2], boxes[:, 2:] / 2
+    height, width = images.tensors.shape[-2:]
+    corners = torch.cat((centers - halves, centers + halves), 1)
+    return corners.mul_(boxes.new_tensor([width, height, width, height]))
+
+
+def check_head(grid: AnchorGrid, deltas: Sequence[Tensor]) -> None:
+    """The engine would take a head with too many anchors for one with per-class deltas."""
+    expected = [4 * len(cell) for cell in grid.cells]
+    channels = [level.shape[1] for level in deltas]
+    if channels != expected:
+        raise ValueError(
+            f"the anchor generator needs {expected} box channels from the head, got {channels}"
+        )
+
+
+def geometry_dtype(tensor: Tensor) -> torch.dtype:
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+@lru_cache(maxsize=256)
+def _corner_grid(cells: _Tables, image: _Size, maps: tuple[_Size, ...]) -> AnchorGrid:
+    if len(cells) != len(maps):
+        raise ValueError(
+            f"the anchor generator has sizes for {len(cells)} feature maps, got {len(maps)}"
+        )
+    # Rounding down is inexact where a map does not divide the image, but checkpoints depend on it.
+    strides = [(image[0] // height, image[1] // width) for height, width in maps]
+    return AnchorGrid(cells, strides, feature_sizes=maps)
+
+
+@lru_cache(maxsize=256)
+def _default_box_grid(
+    sides: _Tables,
+    steps: tuple[float, ...] | None,
+    clip: bool,
+    in_pixels: bool,
+    image: _Size,
+    maps: tuple[_Size, ...],
+) -> AnchorGrid:
+    if len(sides) < len(maps):
+        raise ValueError(
+            f"the box generator has sizes for {len(sides)} feature maps, got {len(maps)}"
+        )
+    boxes = [torch.tensor(level, dtype=torch.float64, device="cpu") for level in sides[: len(maps)]]
+    height, width = image if in_pixels else (1, 1)
+    cells = [
+        [(0, 0, w * width, h * height) for w, h in (level.clamp(0, 1) if clip else level).tolist()]
+        for level in boxes
+    ]
+    spans = maps if steps is None else [(image[0] / step, image[1] / step) for step in steps]
+    # torchvision divides by the float32 number of cells that span the image.
+    rounded = torch.tensor(spans[: len(maps)], dtype=torch.float32, device="cpu").tolist()
+    strides = [(height / rows, width / columns) for rows, columns in rounded]
+    return AnchorGrid(cells, strides, 0.5, "centers", feature_sizes=maps)
+
+
+def _tables(levels: Sequence[Tensor]) -> _Tables:
+    """A generator's tensors by value, so that a cached grid follows changes to them."""
+    return tuple([tuple(map(tuple, level.tolist())) for level in levels])
+
+
+def _sizes(images: ImageList, features: Sequence[Tensor]) -> tuple[_Size, tuple[_Size, ...]]:
+    return images.tensors.shape[-2:], tuple([level.shape[-2:] for level in features])
+
+
+def _per_image(anchors: Tensor, images: ImageList) -> list[Tensor]:
+    """A tensor of its own for each image, as callers may write to them."""
+    return [anchors.clone() if image else anchors for image in range(len(images.image_sizes))]

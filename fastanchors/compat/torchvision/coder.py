@@ -1,0 +1,56 @@
+"""torchvision's box coder."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import _utils
+
+from ... import BoxCoding, decode_boxes, encode_boxes
+from ...coding import AnchorForm
+from .parts import Part
+
+
+class BoxCoder(_utils.BoxCoder):
+    """torchvision's ``BoxCoder``, but half-precision inputs give float32 results.
+
+    Decoding is differentiable. Encoding, which makes training targets, is not.
+    """
+
+    def encode_single(self, reference_boxes: Tensor, proposals: Tensor) -> Tensor:
+        """The ``[P, 4]`` deltas that lead from ``proposals`` to ``reference_boxes``."""
+        return encode_boxes(floating(reference_boxes), floating(proposals), coding_of(self))
+
+    def decode_single(self, rel_codes: Tensor, boxes: Tensor) -> Tensor:
+        """``[P, 4 * K]`` corners, from as many deltas and ``[P, 4]`` boxes."""
+        return decode_boxes(rel_codes, floating(boxes), coding_of(self))
+
+    def decode(self, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Tensor:
+        """``[P, K, 4]`` corners, from a batch's deltas and each image's boxes, even for P = 0."""
+        if not isinstance(boxes, (list, tuple)):
+            raise TypeError(f"boxes must be a list of tensors, got {type(boxes).__name__}")
+        joined = boxes[0] if len(boxes) == 1 else torch.cat(boxes)
+        rows = rel_codes.reshape(len(joined), -1) if len(joined) else rel_codes.flatten(1)
+        return self.decode_single(rows, joined).unflatten(1, (rows.shape[1] // 4, 4))
+
+
+BOX_CODER = Part(
+    "box_coder", (_utils.BoxCoder, BoxCoder), ("encode", "encode_single", "decode", "decode_single")
+)
+
+
+def coding_of(coder: _utils.BoxCoder, anchor_form: AnchorForm = "corners") -> BoxCoding:
+    """The coder's present settings."""
+    return _coding(tuple(map(float, coder.weights)), coder.bbox_xform_clip, anchor_form)
+
+
+def floating(boxes: Tensor) -> Tensor:
+    """torchvision's arithmetic accepts boxes of whole pixels in an integer dtype."""
+    return boxes if boxes.is_floating_point() else boxes.float()
+
+
+@lru_cache(maxsize=64)
+def _coding(weights: tuple[float, ...], max_log_size: float, anchor_form: AnchorForm) -> BoxCoding:
+    return replace(BoxCoding.torchvision(weights, max_log_size), anchor_form=anchor_form)

@@ -1,0 +1,78 @@
+"""Refusing what acceleration would silently change: customised parts, scripting and tracing."""
+
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
+
+import torch
+from torch import nn
+
+_NO_EXPORT = (
+    "an accelerated model cannot be scripted, traced or exported to ONNX; call "
+    "fastanchors.compat.torchvision.restore(model) first"
+)
+
+
+class Part(NamedTuple):
+    """An object whose work is taken over, so that it has to be torchvision's own.
+
+    Attributes:
+        path: its dotted name within the accelerated module, or "" for that module.
+        types: the classes whose behaviour is reproduced. Their subclasses may differ.
+        methods: those that are no longer called.
+    """
+
+    path: str
+    types: tuple[type, ...]
+    methods: tuple[str, ...] = ()
+
+    def check(self, owner: nn.Module, owner_name: str) -> None:
+        part, name = owner, owner_name
+        if self.path:
+            name = f"{owner_name}.{self.path}"
+            for attribute in self.path.split("."):
+                part = getattr(part, attribute)
+        if self.types and type(part) not in self.types:
+            raise refusal(name, part, self.types)
+        attributes = vars(part)
+        for method in self.methods:
+            if method in attributes:
+                raise customised(f"{name}.{method}", "has been replaced")
+        if self.path and (attributes.get("_forward_hooks") or attributes.get("_forward_pre_hooks")):
+            raise customised(name, "has forward hooks")
+
+
+class Accelerated(nn.Module):
+    """The first base of each class that stands in for one of torchvision's."""
+
+    stock: ClassVar[type]
+    parts: ClassVar[tuple[Part, ...]]
+
+    if TYPE_CHECKING:  # the attributes come from torchvision's class, which has no type stubs
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @classmethod
+    def check_parts(cls, module: nn.Module, name: str) -> None:
+        for part in cls.parts:
+            part.check(module, name)
+
+    def check_call(self, name: str) -> None:
+        """Runs before each forward pass, since parts can be replaced after ``accelerate``."""
+        if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+            raise RuntimeError(_NO_EXPORT)
+        self.check_parts(self, name)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(_NO_EXPORT)
+
+
+def refusal(name: str, part: Any, types: tuple[type, ...]) -> TypeError:
+    known = ", ".join(dict.fromkeys(known.__name__ for known in types))
+    kind = type(part)
+    return customised(name, f"is a {kind.__module__}.{kind.__qualname__} (known: {known})")
+
+
+def customised(name: str, how: str) -> TypeError:
+    return TypeError(
+        f"{name} {how}, which an accelerated model would ignore. Use torchvision's own, or run "
+        "the model unaccelerated: restore(model) undoes accelerate(model)"
+    )
