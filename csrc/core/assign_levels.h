@@ -11,7 +11,7 @@ struct AssignLevelsParams {
   int32_t frames;
   RowView boxes;
   Real min_level, max_level, canonical_level, canonical_scale, epsilon, plus;  // min_level >= 0
-  int64_t* out;  // [images, rows]
+  int64_t* out;                                                                // [images, rows]
 };
 
 // The level of the tube whose frames `box(frame)` gives, still to be truncated to an integer.

@@ -5,7 +5,17 @@
 
 namespace fastanchors {
 
-enum class DType : int32_t { Float32, Float64, Float16, BFloat16, Int64, Int32, Int16, Int8, UInt8 };
+enum class DType : int32_t {
+  Float32,
+  Float64,
+  Float16,
+  BFloat16,
+  Int64,
+  Int32,
+  Int16,
+  Int8,
+  UInt8
+};
 
 FA_INLINE float widen_bfloat16(uint16_t bits) { return bit_cast<float>(uint32_t(bits) << 16); }
 

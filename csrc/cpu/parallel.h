@@ -1,0 +1,37 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/backend.h"
+
+namespace fastanchors::FA_ISA {
+
+// How many threads are worth waking for work of about so many nanoseconds.
+inline int64_t threads_for(Runtime& runtime, double nanoseconds) {
+  constexpr double kLeastShare = 40e3;
+  if (nanoseconds < 2 * kLeastShare) return 1;
+  return int64_t(std::min<double>(runtime.num_threads(), nanoseconds / kLeastShare));
+}
+
+// Runs task(0) ... task(count - 1), which may differ in length, on up to `threads` threads.
+template <class Task>
+void run_tasks(Runtime& runtime, int64_t threads, int64_t count, Task task) {
+  std::atomic<int64_t> next{0};
+  runtime.parallel_for(std::min(threads, count), 1, [&](int64_t, int64_t) {
+    for (int64_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < count;) task(i);
+  });
+}
+
+// Share `part` of `parts` of [0, count).
+struct Range {
+  int64_t begin, end;
+
+  static Range share(int64_t count, int64_t part, int64_t parts) {
+    return {count * part / parts, count * (part + 1) / parts};
+  }
+
+  int64_t size() const { return end - begin; }
+};
+
+}  // namespace fastanchors::FA_ISA

@@ -1,0 +1,29 @@
+// The one pass over a level's scores. It offers the candidates to a selection, and reads the scores
+// in the order in which they lie in memory.
+#pragma once
+
+#include "core/detections.h"
+#include "cpu/parallel.h"
+#include "cpu/selection.h"
+
+namespace fastanchors::FA_ISA {
+
+// Scoring that takes each value as it is.
+template <class Real>
+Scoring<Real> plain_scoring(Real min_score) {
+  Scoring<Real> scoring{};
+  scoring.classes = 1;
+  scoring.background = -1;
+  scoring.min_score = min_score;
+  return scoring;
+}
+
+// Scans share `part` of `parts` of the level's cells. Its deltas are not used.
+template <class Real>
+void scan_level(const HeadLevel& level, int64_t image, const Scoring<Real>& scoring, int64_t part,
+                int64_t parts, Selection<Real>& selection);
+
+// Roughly what a score costs to scan.
+constexpr double kScanNanoseconds = 0.15;
+
+}  // namespace fastanchors::FA_ISA

@@ -1,0 +1,275 @@
+// Scanning when a score depends on an anchor's other classes or on its factor. Each anchor gets a
+// bound that one of its foreground values must reach. Few do, and only those are scored, an anchor
+// to a lane, so that sums run in class order whatever the layout.
+#include "cpu/kernels.h"
+#include "cpu/read.h"
+#include "cpu/strip.h"
+
+namespace fastanchors::FA_ISA {
+namespace {
+
+// Anchors that are evenly spaced in number and in memory.
+struct Line {
+  int64_t size, first_anchor, step;
+  int64_t scores, score_stride, factors, factor_stride;
+};
+
+template <class Real>
+class AnchorScanner {
+  using V = Vec<Real>;
+  static constexpr int lanes = kLanes<Real>;
+  static constexpr int64_t kTile = 1024;
+
+ public:
+  AnchorScanner(const HeadLevel& level, const Scoring<Real>& scoring, Selection<Real>& selection)
+      : level_(level),
+        scores_(level.scores),
+        scoring_(scoring),
+        threshold_(scoring),
+        selection_(selection),
+        classes_(scoring.classes),
+        foreground_{scoring.background == 0,
+                    scoring.classes - (scoring.background == scoring.classes - 1)},
+        values_(classes_) {}
+
+  void scan(const Strip& strip) {
+    if (foreground_.size() <= 0) return;
+    const MapView& factors = level_.factors;
+    const int64_t slots = level_.shape.slots;
+    const auto joins = [&](const MapView& view) {
+      return view.x_stride == slots * view.slot_stride;
+    };
+    if (slots > 1 && joins(scores_) && joins(factors)) {
+      return scan({strip.cells * slots, strip.first_anchor, 1, strip.scores, scores_.slot_stride,
+                   strip.factors, factors.slot_stride});
+    }
+    for (int64_t slot = 0; slot < slots; ++slot) {
+      scan({strip.cells, strip.first_anchor + slot, slots,
+            strip.scores + slot * scores_.slot_stride, scores_.x_stride,
+            strip.factors + slot * factors.slot_stride, factors.x_stride});
+    }
+  }
+
+ private:
+  void scan(Line rest) {
+    const bool by_rows = scores_.channel_stride == 1 && foreground_.size() >= lanes;
+    // Rows are read again when they are scored, so a tile of them should stay in the cache.
+    const int64_t height =
+        by_rows ? std::clamp<int64_t>(8192 / classes_ / 32 * 32, 32, 256) : kTile;
+    while (rest.size > 0) {
+      tile_ = rest;
+      tile_.size = std::min(rest.size, height);
+      floor_ =
+          std::max(threshold_.possible, selection_.floor(uint32_t(tile_.first_anchor * classes_)));
+      set_bounds();
+      by_rows ? scan_rows() : scan_planes();
+      rest.size -= tile_.size;
+      rest.first_anchor += tile_.size * rest.step;
+      rest.scores += tile_.size * rest.score_stride;
+      rest.factors += tile_.size * rest.factor_stride;
+    }
+  }
+
+  // Copies one value of each of the tile's anchors, and fills up the last vector.
+  void copy_column(const Buffer& buffer, int64_t offset, int64_t stride, Real* out) const {
+    copy_run(buffer, offset, stride, tile_.size, out);
+    store(out + tile_.size, V{});
+  }
+
+  // The least head value that can give an anchor a score of `floor_`.
+  void set_bounds() {
+    const bool has_factor = scoring_.factor_mode != FactorMode::None;
+    const bool is_softmax = scoring_.activation == Activation::Softmax;
+    if (has_factor) copy_column(level_.factors, tile_.factors, tile_.factor_stride, factors_);
+    // A class's probability is at most the sigmoid of its lead over the background.
+    const bool has_rival = is_softmax && scoring_.background >= 0;
+    if (has_rival) {
+      copy_column(scores_, tile_.scores + scoring_.background * scores_.channel_stride,
+                  tile_.score_stride, bounds_);
+    }
+    const V none = splat<V>(-infinity<Real>());
+    const V common = is_softmax ? logit_bound(splat<V>(floor_), -1) : splat<V>(floor_);
+    const Real product = scoring_.factor_mode == FactorMode::Sqrt ? floor_ * floor_ : floor_;
+    const bool bounded = floor_ > Real(1e-15) && floor_ < Real(1e15);
+    for (int64_t at = 0; at < tile_.size; at += lanes) {
+      V bound = common;
+      if (has_factor) {
+        const V factor = scoring_.activate_factor(load(factors_ + at));
+        store(factors_ + at, factor);
+        const V needed = (product * Real(1 - 1e-5)) / factor;
+        bound = scoring_.activation == Activation::None ? (needed > Real(1e-30) ? needed : none)
+                                                        : logit_bound(needed, -1);
+        if (!bounded) bound = none;
+      }
+      if (has_rival) {
+        const V rival = load(bounds_ + at);
+        bound = max_of((rival + bound) - max_of(rival, -rival) * Real(1e-6), none);
+      } else if (is_softmax) {
+        bound = none;
+      }
+      store(bounds_ + at, bound);
+    }
+  }
+
+  // For classes that lie side by side.
+  void scan_rows() {
+    int32_t passed[kTile + lanes];
+    int64_t count = 0;
+    const int64_t width = foreground_.size(), stride = tile_.score_stride;
+    RowView rows{scores_, tile_.scores, stride, 1};
+    const bool in_place = holds<Real>(scores_);
+    const Real* table = in_place ? scores_.as<Real>() + tile_.scores
+                                 : read_rows(rows, 1, 0, tile_.size, classes_, widened_);
+    const int64_t pitch = in_place ? stride : classes_;
+    for (int32_t i = 0; i < tile_.size; ++i) {
+      const Real* row = table + i * pitch + foreground_.begin;
+      const V none = splat<V>(-infinity<Real>());
+      V even = max_of(load(row + width - lanes), none), odd = none;
+      int64_t at = 0;
+      for (; at + 2 * lanes < width; at += 2 * lanes) {
+        __builtin_prefetch(row + at + (tile_.size + 4) * pitch);
+        even = max_of(load(row + at), even);
+        odd = max_of(load(row + at + lanes), odd);
+      }
+      if (at + lanes < width) odd = max_of(load(row + at), odd);
+      passed[count] = i;
+      count += mask_bits(max_of(even, odd) >= bounds_[i]) != 0;
+    }
+
+    for (int64_t first = 0; first < count; first += lanes) {
+      const int32_t* own = passed + first;
+      std::fill(passed + count, passed + std::max(count, first + lanes), passed[count - 1]);
+      const auto row = [&](int i) { return table + own[i] * pitch; };
+      int64_t c = 0;
+      for (; c + 4 <= classes_; c += 4) {
+        store(&values_[c], load_boxes<Real>([&](int i) { return row(i) + c; }));
+      }
+      for (; c < classes_; ++c) values_[c] = gather<Real>([&](int i) { return row(i)[c]; });
+      score(first_lanes<Real>(count - first), [&](int i) { return own[i]; });
+    }
+  }
+
+  // For any other layout, and fastest where each class is a plane.
+  void scan_planes() {
+    Real peaks[kTile + lanes], spare[4][kTile];
+    const int64_t size = tile_.size, stride = tile_.score_stride;
+    const auto plane = [&](int64_t c) { return tile_.scores + c * scores_.channel_stride; };
+    std::fill_n(peaks, size + lanes, -infinity<Real>());
+    for (int64_t c = foreground_.begin; c < foreground_.end; c += 4) {
+      const Real* in[4];
+      for (int i = 0; i < 4; ++i) {
+        in[i] = c + i < foreground_.end ? read_run(scores_, plane(c + i), stride, size, spare[i])
+                                        : in[0];
+      }
+      const int64_t ahead = 4 * scores_.channel_stride;
+      int64_t at = 0;
+      for (; at + lanes <= size; at += lanes) {
+        V peak = load(peaks + at);
+        for (const Real* values : in) {
+          __builtin_prefetch(values + at + ahead);
+          peak = max_of(load(values + at), peak);
+        }
+        store(peaks + at, peak);
+      }
+      for (; at < size; ++at) {
+        for (const Real* values : in) peaks[at] = max_of(values[at], peaks[at]);
+      }
+    }
+
+    for (int64_t at = 0; at < size; at += lanes) {
+      const uint32_t live =
+          mask_bits(load(peaks + at) >= load(bounds_ + at)) & first_lanes<Real>(size - at);
+      if (live == 0) continue;
+      const int64_t count = std::min<int64_t>(lanes, size - at);
+      if (count == lanes && stride == 1 && holds<Real>(scores_)) {
+        for (int64_t c = 0; c < classes_; ++c)
+          values_[c] = load(scores_.as<Real>() + plane(c) + at);
+      } else {
+        for (int64_t c = 0; c < classes_; ++c) {
+          values_[c] = V{};
+          copy_run(scores_, plane(c) + at * stride, stride, count,
+                   reinterpret_cast<Real*>(&values_[c]));
+        }
+      }
+      score(live, [&](int i) { return at + i; });
+    }
+  }
+
+  // Scores the anchors whose head values are in `values_`. `place(lane)` is one's place in the
+  // tile.
+  template <class Place>
+  void score(uint32_t live, Place place) {
+    const Scoring<Real> scoring = scoring_;
+    V* const values = values_.data();
+    const bool is_softmax = scoring.activation == Activation::Softmax;
+    const bool has_factor = scoring.factor_mode != FactorMode::None;
+    const V factor = has_factor ? gather<Real>([&](int i) { return factors_[place(i)]; }) : V{};
+
+    V best = splat<V>(NAN);
+    BitsOf<V> best_label{};
+    for (int64_t c = foreground_.begin; scoring.best_class && c < foreground_.end; ++c) {
+      if (c == scoring.background) continue;
+      const auto better = (values[c] == values[c]) & ~(values[c] <= best);
+      best_label = better ? BitsOf<V>{} + BitsOf<Real>(c) : best_label;
+      best = better ? values[c] : best;
+    }
+    // From here on, a softmax's values are its weights.
+    Softmax<V> total{};
+    if (is_softmax) {
+      total = softmax<V>(
+          classes_, [&](int64_t c) { return values[c]; },
+          [&](int64_t c, V weight) { values[c] = weight; });
+      best = total.weight(best);
+    }
+
+    const auto offer = [&](V value, auto label) {
+      if (is_softmax) value = value / total.sum;
+      if (scoring.activation == Activation::Sigmoid && has_factor) value = sigmoid(value);
+      const V rank = scoring.combine(value, factor);
+      const uint32_t hits = mask_bits(rank >= floor_) & live;
+      if (hits == 0) return;
+      selection_.offer(lanes, [&](auto add) {
+        for_each_bit(hits, [&](int i) {
+          if (!scoring.allows(label(i)) || !threshold_.passes(scoring, rank[i])) return;
+          const int64_t anchor = tile_.first_anchor + place(i) * tile_.step;
+          add(make_key<Real>(rank[i], uint32_t(anchor * classes_ + label(i))));
+        });
+      });
+    };
+    if (scoring.best_class) return offer(best, [&](int i) { return int32_t(best_label[i]); });
+    const V bound = gather<Real>([&](int i) { return bounds_[place(i)]; });
+    for (int64_t c = foreground_.begin; c < foreground_.end; ++c) {
+      if (is_softmax || (mask_bits(values[c] >= bound) & live)) {
+        offer(values[c], [&](int) { return int32_t(c); });
+      }
+    }
+  }
+
+  const HeadLevel& level_;
+  const MapView scores_;
+  const Scoring<Real>& scoring_;
+  const Threshold<Real> threshold_;
+  Selection<Real>& selection_;
+  const int64_t classes_;
+  const Range foreground_;  // holds the background too, unless that is the first or last class
+  Scratch<V> values_;
+  Scratch<Real> widened_;
+
+  Line tile_;
+  Real floor_;
+  Real bounds_[kTile + lanes], factors_[kTile + lanes];
+};
+
+}  // namespace
+
+template <class Real>
+void scan_anchors(const HeadLevel& level, const Scoring<Real>& scoring,
+                  FunctionRef<void(FunctionRef<void(const Strip&)>)> for_each_strip,
+                  Selection<Real>& selection) {
+  AnchorScanner<Real> scanner(level, scoring, selection);
+  for_each_strip([&](const Strip& strip) { scanner.scan(strip); });
+}
+
+FA_INSTANTIATE(scan_anchors);
+
+}  // namespace fastanchors::FA_ISA

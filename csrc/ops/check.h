@@ -1,0 +1,98 @@
+// Argument checks. They throw std::invalid_argument, which reaches Python as a plain ValueError.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/nms.h"
+
+namespace fastanchors {
+
+// The limit on frames per tube and on bins per delta.
+constexpr int64_t kMaxRepeat = 1 << 16;
+
+template <class T>
+std::ostream& operator<<(std::ostream& out, const std::vector<T>& values) {
+  out << '[';
+  for (size_t i = 0; i < values.size(); ++i) out << (i ? ", " : "") << values[i];
+  return out << ']';
+}
+
+template <class... Parts>
+[[noreturn]] __attribute__((cold, noinline)) void fail(const Parts&... parts) {
+  std::ostringstream message;
+  (message << ... << parts);
+  throw std::invalid_argument(message.str());
+}
+
+template <class... Parts>
+inline void require(bool condition, const Parts&... parts) {
+  if (!condition) fail(parts...);
+}
+
+template <class T>
+T in_range(T value, T low, T high, const char* name) {
+  require(value >= low && value <= high, name, " must be in [", low, ", ", high, "], got ", value);
+  return value;
+}
+
+inline int32_t narrow(int64_t value, const char* name) {
+  return int32_t(in_range<int64_t>(value, 0, INT32_MAX, name));
+}
+
+inline double finite(double value, const char* name) {
+  require(std::isfinite(value), name, " must be finite, got ", value);
+  return value;
+}
+
+inline double positive(double value, const char* name) {
+  require(value > 0 && std::isfinite(value), name, " must be positive and finite, got ", value);
+  return value;
+}
+
+inline double not_nan(double value, const char* name) {
+  require(!std::isnan(value), name, " must be a number, got nan");
+  return value;
+}
+
+inline int64_t limit(std::optional<int64_t> value, const char* name) {
+  require(!value || *value >= 0, name, " must not be negative, got ", value.value_or(0));
+  return value.value_or(kNoLimit);
+}
+
+// The product of sizes, refused when it is above `most`.
+inline int64_t bounded_product(const std::initializer_list<int64_t> sizes, int64_t most,
+                               const char* name) {
+  double product = 1;
+  for (int64_t size : sizes) product *= double(size);
+  require(product <= double(most), name, " must be at most ", most, ", got ", product);
+  return int64_t(product);
+}
+
+template <class T>
+T choice(const std::string& value, const char* name,
+         std::initializer_list<std::pair<const char*, T>> options) {
+  for (const auto& option : options) {
+    if (value == option.first) return option.second;
+  }
+  std::string names;
+  for (const auto& option : options) names += std::string(" '") + option.first + "',";
+  fail(name, " must be one of", names, " got '", value, "'");
+}
+
+// The least score that is above `threshold`, so that kernels need only one kind of comparison.
+template <class Real>
+Real min_score_above(std::optional<double> threshold) {
+  if (!threshold) return -infinity<Real>();
+  const Real rounded = Real(not_nan(*threshold, "score_threshold"));
+  return rounded == infinity<Real>() ? Real(NAN) : std::nextafter(rounded, infinity<Real>());
+}
+
+}  // namespace fastanchors

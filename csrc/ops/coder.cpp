@@ -1,0 +1,159 @@
+#include "ops/coding.h"
+
+namespace fastanchors {
+namespace {
+
+enum class Job { DecodeBoxes, DecodePoints, EncodeBoxes };
+
+// The checked inputs of a coding op.
+class Coder {
+ public:
+  Coder(Call& call, Job job, const Tensor& values, const Tensor& anchors,
+        const Coding<double>& coding, const std::optional<Tensor>& image_info = {},
+        const std::optional<Ints>& image_sizes = {})
+      : values_(call.floating(values, job == Job::EncodeBoxes ? "boxes" : "deltas")),
+        coding_(coding),
+        width_(job == Job::DecodePoints ? 2 : 4) {
+    require(coding.form != AnchorForm::None, "anchor_form must name the anchors' form, got 'none'");
+    require(job != Job::EncodeBoxes || !coding.is_yolo(),
+            "kind must have an inverse to encode with, got a YOLO kind");
+    require(job != Job::DecodePoints || (coding.kind <= CodingKind::Linear && coding.bins == 1),
+            "kind must be 'delta' or 'linear', with 1 bin, to decode points");
+
+    values_.expect(values_.rank == 2 || values_.rank == 3, "[P, columns] or [N, P, columns]");
+    images_ = values_.rank == 3 ? values_.size(0) : 1;
+    const Input table = call.floating(anchors, "anchors");
+    anchors_ = anchor_rows(table, values_.rank == 3, images_, values_.size(-2));
+    frames_ = table.frames(form_columns(coding.form));
+    table.expect(job != Job::DecodePoints || frames_ == 1, "[..., ", form_columns(coding.form),
+                 "]");
+
+    const int64_t per_set = width_ * frames_ * (job == Job::DecodeBoxes ? coding.bins : 1);
+    values_.expect(values_.size(-1) % per_set == 0, "[..., a multiple of ", per_set,
+                   "] for anchors of shape ", table);
+    sets_ = values_.size(-1) / per_set;
+    clip_ = parse_image_sizes(call, image_info, image_sizes, images_, clip_storage_);
+  }
+
+  template <class Real>
+  CoderParams<Real> params() const {
+    CoderParams<Real> params{};
+    params.images = images_;
+    params.rows = values_.size(-2);
+    params.sets = sets_;
+    params.frames = frames_;
+    params.values = values_.rows();
+    params.anchors = anchors_;
+    params.coding = rounded<Real>(coding_);
+    params.clip = clip_;
+    return params;
+  }
+
+  Ints shape(int64_t columns) const {
+    Ints sizes(values_.sizes, values_.sizes + values_.rank);
+    sizes.back() = columns;
+    return sizes;
+  }
+
+  Ints values_shape() const { return shape(values_.size(-1)); }
+  Ints result_shape() const { return shape(sets_ * frames_ * width_); }
+
+ private:
+  Input values_;
+  Coding<double> coding_;
+  int64_t width_, images_, sets_;
+  int32_t frames_;
+  RowView anchors_;
+  ImageSizes clip_;
+  Floats clip_storage_;
+};
+
+Tensor forward(Call& call, Job job, const Coder& coder) {
+  return call.dispatch([&](const auto& kernels, auto real) {
+    auto params = coder.params<decltype(real)>();
+    Tensor result = call.output(params.out, coder.result_shape());
+    const auto kernel = job == Job::DecodeBoxes    ? kernels.decode_boxes
+                        : job == Job::DecodePoints ? kernels.decode_points
+                                                   : kernels.encode_boxes;
+    kernel(params, call);
+    return result;
+  });
+}
+
+// The anchors' gradient is [images, rows, sets, columns], or empty when it is not wanted.
+std::tuple<Tensor, Tensor> backward(Call& call, Job job, const Coder& coder, const Tensor& grad,
+                                    bool anchors_grad) {
+  const Input incoming = call.floating(grad, "grad");
+  const Ints shape = coder.result_shape();
+  incoming.expect(Ints(incoming.sizes, incoming.sizes + incoming.rank) == shape, shape);
+  return call.dispatch([&](const auto& kernels, auto real) {
+    using Real = decltype(real);
+    CoderBackwardParams<Real> params{coder.params<Real>(), incoming.rows(), nullptr, nullptr};
+    const CoderParams<Real>& sizes = params.forward;
+    const int64_t columns = sizes.frames * form_columns(sizes.coding.form);
+    Tensor of_values = call.output(params.grad_values, coder.values_shape());
+    Tensor of_anchors =
+        call.output(params.grad_anchors,
+                    anchors_grad ? Ints{sizes.images, sizes.rows, sizes.sets, columns} : Ints{0});
+    if (!anchors_grad) params.grad_anchors = nullptr;
+    (job == Job::DecodeBoxes ? kernels.decode_boxes_backward : kernels.decode_points_backward)(
+        params, call);
+    return std::make_tuple(of_values, of_anchors);
+  });
+}
+
+Tensor decode_boxes(const Tensor& deltas, const Tensor& anchors, FA_CODING_PARAMETERS,
+                    const std::optional<Tensor>& image_info,
+                    const std::optional<Ints>& image_sizes) {
+  Call call(deltas);
+  return forward(call, Job::DecodeBoxes,
+                 {call, Job::DecodeBoxes, deltas, anchors, parse_coding(FA_CODING_ARGUMENTS),
+                  image_info, image_sizes});
+}
+
+template <Job job>
+Tensor unclipped(const Tensor& values, const Tensor& anchors, FA_CODING_PARAMETERS) {
+  Call call(values);
+  return forward(call, job, {call, job, values, anchors, parse_coding(FA_CODING_ARGUMENTS)});
+}
+
+std::tuple<Tensor, Tensor> decode_boxes_backward(const Tensor& grad, bool anchors_grad,
+                                                 const Tensor& deltas, const Tensor& anchors,
+                                                 FA_CODING_PARAMETERS,
+                                                 const std::optional<Tensor>& image_info,
+                                                 const std::optional<Ints>& image_sizes) {
+  Call call(deltas);
+  const Coder coder(call, Job::DecodeBoxes, deltas, anchors, parse_coding(FA_CODING_ARGUMENTS),
+                    image_info, image_sizes);
+  return backward(call, Job::DecodeBoxes, coder, grad, anchors_grad);
+}
+
+std::tuple<Tensor, Tensor> decode_points_backward(const Tensor& grad, bool anchors_grad,
+                                                  const Tensor& deltas, const Tensor& anchors,
+                                                  FA_CODING_PARAMETERS) {
+  Call call(deltas);
+  const Coder coder(call, Job::DecodePoints, deltas, anchors, parse_coding(FA_CODING_ARGUMENTS));
+  return backward(call, Job::DecodePoints, coder, grad, anchors_grad);
+}
+
+}  // namespace
+
+#define FA_POINTS "Tensor deltas, Tensor anchors, " FA_CODING_SCHEMA
+#define FA_BOXES FA_POINTS ", Tensor? image_info=None, SymInt[]? image_sizes=None"
+#define FA_GRAD "Tensor grad, bool anchors_grad, "
+
+FA_REGISTER_OP("decode_boxes", "(" FA_BOXES ") -> Tensor", decode_boxes)
+FA_REGISTER_OP("decode_points", "(" FA_POINTS ") -> Tensor", unclipped<Job::DecodePoints>)
+FA_REGISTER_OP("encode_boxes", "(Tensor boxes, Tensor anchors, " FA_CODING_SCHEMA ") -> Tensor",
+               unclipped<Job::EncodeBoxes>)
+
+// The same two without an autograd kernel, which would cost a small call a third of its time.
+FA_REGISTER_OP("_decode_boxes", "(" FA_BOXES ") -> Tensor", decode_boxes)
+FA_REGISTER_OP("_decode_points", "(" FA_POINTS ") -> Tensor", unclipped<Job::DecodePoints>)
+
+FA_REGISTER_OP("_decode_boxes_backward", "(" FA_GRAD FA_BOXES ") -> (Tensor, Tensor)",
+               decode_boxes_backward)
+FA_REGISTER_OP("_decode_points_backward", "(" FA_GRAD FA_POINTS ") -> (Tensor, Tensor)",
+               decode_points_backward)
+
+}  // namespace fastanchors

@@ -1,0 +1,86 @@
+#include "ops/coding.h"
+
+namespace fastanchors {
+
+AnchorForm parse_form(const std::string& form, const char* name) {
+  return choice<AnchorForm>(form, name,
+                            {{"corners", AnchorForm::Corners},
+                             {"centers", AnchorForm::Centers},
+                             {"points", AnchorForm::Points},
+                             {"strided", AnchorForm::Strided},
+                             {"none", AnchorForm::None}});
+}
+
+Coding<double> parse_coding(FA_CODING_PARAMETERS) {
+  Coding<double> coding;
+  coding.form = parse_form(anchor_form, "anchor_form");
+  coding.kind = choice<CodingKind>(kind, "kind",
+                                   {{"delta", CodingKind::Delta},
+                                    {"linear", CodingKind::Linear},
+                                    {"distance", CodingKind::Distance},
+                                    {"corners", CodingKind::Distance},
+                                    {"yolov3", CodingKind::YoloV3},
+                                    {"yolov5", CodingKind::YoloV5}});
+  require(!coding.is_yolo() || coding.form == AnchorForm::Strided, "anchor_form must be 'strided' ",
+          "for kind '", kind, "', got '", anchor_form, "'");
+  require(variances.size() == 2 || variances.size() == 4, "variances must have 2 or 4 values, got ",
+          variances);
+  require(!means || means->size() == 4, "means must have 4 values, got ",
+          means ? means->size() : 0);
+  for (int i = 0; i < 4; ++i) {
+    // A corner is a distance whose first two values count the other way.
+    const double sign = i < 2 && coding.kind == CodingKind::Distance && kind == "corners" ? -1 : 1;
+    coding.variances[i] = sign * positive(variances[i * variances.size() / 4], "variances");
+    coding.means[i] = means ? sign * finite((*means)[i], "means") : 0;
+  }
+  coding.max_log_size = not_nan(max_log_size.value_or(INFINITY), "max_log_size");
+  coding.min_log_size = in_range<double>(min_log_size.value_or(-INFINITY), -INFINITY,
+                                         coding.max_log_size, "min_log_size");
+  coding.max_shift = in_range<double>(max_shift.value_or(INFINITY), 0, INFINITY, "max_shift");
+  coding.plus = plus_one;
+  coding.corner_offset = inclusive_corner ? -1 : 0;
+  coding.bins = int32_t(in_range<int64_t>(bins, 1, kMaxRepeat, "bins"));
+  coding.swap = yx;
+  return coding;
+}
+
+ImageSizes parse_image_sizes(const Call& call, const std::optional<Tensor>& image_info,
+                             const std::optional<Ints>& image_sizes, int64_t images,
+                             Floats& storage) {
+  require(!image_info || !image_sizes, "image_info and image_sizes cannot both be given");
+  ImageSizes sizes{};
+  sizes.given = image_info || image_sizes;
+  if (image_sizes) {
+    const int64_t count = int64_t(image_sizes->size());
+    require(count == 2 || count == 2 * images, "image_sizes must be one (height, width), or one ",
+            "for each of ", images, " images, got ", *image_sizes);
+    for (int64_t side : *image_sizes) storage.push_back(narrow(side, "image_sizes"));
+    sizes.table = {storage.data(), count};
+  } else if (image_info) {
+    const Input info = call.numeric(*image_info, "image_sizes");
+    const bool shared = info.rank == 1 || (info.rank == 2 && info.size(0) == 1);
+    info.expect((shared || (info.rank == 2 && info.size(0) == images)) &&
+                    (info.size(-1) == 2 || info.size(-1) == 3),
+                "[2 or 3] or [", images, ", 2 or 3]");
+    sizes.tensor = {info, shared ? 0 : info.strides[0], 0, info.strides[info.rank - 1]};
+    sizes.has_scale = info.size(-1) == 3;
+  }
+  return sizes;
+}
+
+RowView anchor_rows(const Input& anchors, bool batched, int64_t images, int64_t rows) {
+  const bool per_image = batched && anchors.rank == 3;
+  const bool fits =
+      (per_image ? anchors.size(0) == images || anchors.size(0) == 1 : anchors.rank == 2) &&
+      anchors.size(-2) == rows;
+  if (batched) {
+    anchors.expect(fits, "[", rows, ", columns] or [", images, ", ", rows, ", columns]");
+  } else {
+    anchors.expect(fits, "[", rows, ", columns]");
+  }
+  RowView view = anchors.rows();
+  if (per_image && anchors.size(0) == 1) view.image_stride = 0;
+  return view;
+}
+
+}  // namespace fastanchors

@@ -1,0 +1,166 @@
+"""Builds the two libraries with ninja. It reads torch's headers but never imports torch."""
+
+import importlib.util
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SOURCES = Path(__file__).resolve().parent / "csrc"
+
+# Slowest first, which is also the link order. Where several objects hold a copy of one inline
+# function, the linker keeps the first, so no caller gets code for a newer processor than its own.
+AVX2 = ["-mavx2", "-mf16c", "-mbmi", "-mbmi2"]
+INSTRUCTION_SETS = {
+    "x86_64": {
+        "baseline": [],
+        "avx2": AVX2,
+        "avx512": [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"],
+    },
+    "aarch64": {"neon": []},
+}
+
+COMMON = ["-std=c++17", "-DTORCH_TARGET_VERSION=0x020a000000000000", f"-I{SOURCES}"]
+# Without contraction, every backend rounds alike.
+HOST = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno"]
+NVCC = ["-O3", "--fmad=false", "--expt-relaxed-constexpr", "-DUSE_CUDA"]
+DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
+
+
+def find_torch() -> Path | None:
+    """pip's isolation hides the user's torch from imports, but its files are still on disk."""
+    spec = importlib.util.find_spec("torch")
+    roots = [Path(spec.origin).parent] if spec and spec.origin else []
+    roots.append(Path(sysconfig.get_path("platlib"), "torch"))
+    return next((r for r in roots if (r / "include/torch/csrc/stable/device.h").exists()), None)
+
+
+def find_nvcc() -> str | None:
+    if os.environ.get("FASTANCHORS_CUDA") == "0":
+        return None
+    home = os.environ.get("CUDA_HOME")
+    return (home and shutil.which("nvcc", path=f"{home}/bin")) or shutil.which("nvcc")
+
+
+def cuda_major(nvcc: str | None) -> str:
+    banner = subprocess.check_output([nvcc, "--version"], text=True) if nvcc else ""
+    release = re.search(r"release (\d+)\.", banner)
+    return release[1] if release else ""
+
+
+def architecture_flags() -> list[str]:
+    flags = []
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST") or DEFAULT_ARCHITECTURES
+    for entry in listed.replace(";", " ").split():
+        parts = re.fullmatch(r"(\d+)\.(\d[a-z]?)(\+PTX)?", entry)
+        if not parts:
+            sys.exit(f"TORCH_CUDA_ARCH_LIST must hold entries like 8.6 or 9.0+PTX, got {entry!r}")
+        number = parts[1] + parts[2]
+        targets = ["sm", "compute"] if parts[3] else ["sm"]
+        flags += [f"-gencode=arch=compute_{number},code={target}_{number}" for target in targets]
+    return flags
+
+
+def words(variable: str, default: str = "") -> list[str]:
+    return shlex.split(os.environ.get(variable) or default)
+
+
+class Ninja:
+    """A ninja file in the making."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.lines = [
+            "rule compile\n  command = $tool -MD -MF $out.d -c $in -o $out\n  depfile = $out.d",
+            "  deps = gcc\n  description = $out",
+            "rule link\n  command = $tool -shared $in -o $out $libraries\n  description = $out",
+        ]
+
+    def compile(self, sources: list[Path], group: str, tool: list[str]) -> list[Path]:
+        objects = [self.folder / group / f"{source.name}.o" for source in sources]
+        for source, target in zip(sources, objects):
+            self._add("compile", target, [source], tool=tool)
+        return objects
+
+    def link(self, name: str, inputs: list[Path], tool: list[str], libraries: list[str]) -> Path:
+        self._add("link", self.folder / name, inputs, tool=tool, libraries=libraries)
+        return self.folder / name
+
+    def run(self) -> None:
+        (self.folder / "build.ninja").write_text("\n".join(self.lines) + "\n")
+        jobs = os.environ.get("MAX_JOBS") or str(os.cpu_count() or 1)
+        subprocess.check_call([sys.executable, "-m", "ninja", "-C", self.folder, "-j", jobs])
+
+    def _add(self, rule: str, target: Path, inputs: list[Path], **variables: list[str]) -> None:
+        output, *paths = [re.sub(r"([$ :])", r"$\1", str(path)) for path in (target, *inputs)]
+        self.lines.append(f"build {output}: {rule} {' '.join(paths)}")
+        for name, value in variables.items():
+            self.lines.append(f"  {name} = {shlex.join(value).replace('$', '$$')}")
+
+
+def add_cpu(ninja: Ninja, torch: Path, nvcc: str | None) -> Path:
+    import pybind11
+
+    if sys.platform != "linux" or platform.machine() not in INSTRUCTION_SETS:
+        sys.exit(f"fastanchors builds on Linux for x86_64 and aarch64, not {platform.platform()}")
+    cxx, own = words("CXX", "c++"), words("CXXFLAGS")
+    # pybind11 comes first: the copy inside some torch releases refuses stable-ABI builds.
+    headers = [pybind11.get_include(), sysconfig.get_path("include"), torch / "include"]
+    flags = [*(f"-isystem{path}" for path in headers), f'-DFA_CUDA_MAJOR="{cuda_major(nvcc)}"']
+    tool = [*cxx, *COMMON, *HOST, "-Wall", "-O2"]
+    objects = ninja.compile(sorted(SOURCES.glob("ops/*.cpp")), "ops", [*tool, *flags, *own])
+    for name, flags in INSTRUCTION_SETS[platform.machine()].items():
+        command = [*tool, "-O3", f"-DFA_ISA={name}", *flags, *own]
+        objects += ninja.compile(sorted(SOURCES.glob("cpu/*.cpp")), name, command)
+    libraries = [f"-L{torch / 'lib'}", "-ltorch_cpu", *words("LDFLAGS")]
+    return ninja.link("_cpu.so", objects, cxx, libraries)
+
+
+def add_cuda(ninja: Ninja, torch: Path, nvcc: str) -> Path:
+    # _cuda must name libtorch_cuda.so, which a CPU-only torch lacks. An empty stand-in does for
+    # linking, and is not shipped.
+    empty = ninja.folder / "empty.cpp"
+    if not empty.exists():
+        empty.touch()
+    stub = ninja.link(
+        "libtorch_cuda.so", [empty], words("CXX", "c++"), ["-Wl,-soname,libtorch_cuda.so"]
+    )
+    sources = sorted([*SOURCES.glob("cuda/*.cu"), *SOURCES.glob("cuda/*.cpp")])
+    flags = [*NVCC, *architecture_flags(), "-Xcompiler", ",".join(HOST), f"-I{torch / 'include'}"]
+    objects = ninja.compile(sources, "cuda", [nvcc, *COMMON, *flags])
+    libraries = [f"-L{torch / 'lib'}", "-ltorch_cpu", "-cudart", "shared"]
+    return ninja.link("_cuda.so", [*objects, stub], [nvcc, "-Xlinker", "--no-as-needed"], libraries)
+
+
+class BuildWithNinja(build_ext):
+    def build_extensions(self) -> None:
+        torch, nvcc = find_torch(), find_nvcc()
+        if torch is None:
+            sys.exit("fastanchors builds against torch 2.10 or later, and found none")
+        ninja = Ninja(Path(self.build_temp).resolve())
+        ninja.folder.mkdir(parents=True, exist_ok=True)
+        libraries = [add_cpu(ninja, torch, nvcc)] + ([add_cuda(ninja, torch, nvcc)] if nvcc else [])
+        ninja.run()
+        targets = [Path(self.get_ext_fullpath(f"fastanchors.{n}")) for n in ("_cpu", "_cuda")]
+        targets[0].parent.mkdir(parents=True, exist_ok=True)
+        for target in targets:
+            target.unlink(missing_ok=True)
+        for library, target in zip(libraries, targets):
+            shutil.copy(library, target)
+
+
+setup(
+    setup_requires=[] if find_torch() else ["torch>=2.10"],
+    ext_modules=[
+        Extension(f"fastanchors.{name}", []) for name in ["_cpu"] + ["_cuda"] * bool(find_nvcc())
+    ],
+    cmdclass={"build_ext": BuildWithNinja},
+)
