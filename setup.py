@@ -145,7 +145,8 @@ class BuildWithNinja(build_ext):
         torch, nvcc = find_torch(), find_nvcc()
         if torch is None:
             sys.exit("fastanchors builds against torch 2.10 or later, and found none")
-        ninja = Ninja(Path(self.build_temp).resolve())
+        # Not the temporary folder that an editable install offers, so that rebuilds are incremental.
+        ninja = Ninja(SOURCES.parent / "build" / "kernels")
         ninja.folder.mkdir(parents=True, exist_ok=True)
         libraries = [add_cpu(ninja, torch, nvcc)] + ([add_cuda(ninja, torch, nvcc)] if nvcc else [])
         ninja.run()

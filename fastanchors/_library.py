@@ -32,7 +32,10 @@ def _load_cuda() -> str:
     """Registers the CUDA kernels and returns "", or returns why not and how to get them."""
     built = next(Path(__file__).parent.glob("_cuda*.so"), None)
     if built is None:
-        return f"nvcc was not found when it was built. Put nvcc on PATH and run {_REINSTALL}"
+        return (
+            "it was built without nvcc, or with FASTANCHORS_CUDA=0. "
+            f"Put nvcc on PATH and run {_REINSTALL}"
+        )
     if torch.version.cuda is None:
         return f"torch {torch.__version__} has no CUDA support. Install a CUDA build of torch"
     # Under another major version the library would load, and bring a second CUDA runtime with it.
