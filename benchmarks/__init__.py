@@ -1,0 +1,1 @@
+"""fastanchors beside its peers. `python -m benchmarks --help` lists the options."""

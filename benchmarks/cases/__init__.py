@@ -1,0 +1,122 @@
+"""The suites: which cases there are, and each one's target."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+
+from .. import scenes
+from ..case import FLOOR, TORCHVISION, Case, Settings, Target, Work, case
+from ..peers import openvino, plain
+from ..scenes import Pyramid
+from . import anchors, coder, engine, matching, models, nms, threads, topk, trained, wide, yolo
+
+
+def _aim(row: Case, *targets: Target, gpu_limit: float | None = None) -> Case:
+    """Without this, a case's target is to be no slower than the fastest peer."""
+
+    def build(settings: Settings) -> Work:
+        return replace(row.build(settings), targets=targets, gpu_limit=gpu_limit)
+
+    return Case(row.name, build)
+
+
+def _cpu_targets() -> Iterator[Case]:
+    fast = Target(25, TORCHVISION)
+    yield _aim(case("priors, SSD300", anchors.ssd_priors), Target(40, TORCHVISION))
+    yield _aim(case("anchors, FPN 800x1344", anchors.pyramid_anchors, Pyramid.rpn()), fast)
+    for count in (8_732, 268_569):
+        yield _aim(case(f"decode {count:,}", coder.decode, count), Target(4, coder.COMPILED))
+    yield _aim(case("top-k", topk.top_k), Target(8, plain.NAME))
+    yield _aim(case("NMS 100", nms.nms, 100), Target(6, TORCHVISION))
+    for count, ratio in ((1_000, 5), (5_000, 5), (10_000, 5), (30_000, 15), (100_000, 15)):
+        yield _aim(case(f"NMS {count:,}", nms.nms, count), Target(ratio))
+    yield _aim(case("NMS 1,000,000", nms.nms_growth, 1_000_000), Target(1 / 20, nms.TENTH))
+    for top_k in (1000, 2000):
+        row = case(f"RPN, {top_k:,} a level", engine.rpn, top_k)
+        yield _aim(row, fast, Target(15, openvino.NAME))
+    yield _aim(case("tube RPN, T = 3", engine.tube_rpn, 3), Target(1 / 3, engine.BOXES))
+    yield _aim(case("SSD300 detections", engine.ssd), fast, Target(8, openvino.NAME))
+    yield _aim(case("RetinaNet detections", engine.retinanet), fast)
+    maps = case("RetinaNet, NCHW maps", engine.retinanet, layout=torch.contiguous_format)
+    yield _aim(maps, fast)
+    for objects in (12, 200):
+        yield _aim(case(f"match {objects} boxes", matching.match, objects), Target(50, TORCHVISION))
+    for version in (5, 8):
+        evaluation = case(f"YOLOv{version} at 0.001", yolo.yolo, version, 0.001, multi_label=True)
+        yield _aim(evaluation, Target(10, TORCHVISION))
+        inference = case(f"YOLOv{version} at 0.25", yolo.yolo, version, 0.25, multi_label=False)
+        yield _aim(inference, Target(1 / 2, FLOOR))
+    for run, name in (("eval", "RetinaFace crowd"), ("demo", "RetinaFace crowd, capped")):
+        yield case(f"{name}, op by op", trained.retinaface, run, one_call=False)
+        yield case(f"{name}, one call", trained.retinaface, run, one_call=True)
+    yield case("NanoDet, 4 photos", trained.nanodet, "uncapped")
+    yield case("NanoDet, 4 photos, capped", trained.nanodet, "eval")
+
+
+def _cuda_targets() -> Iterator[Case]:
+    fast = Target(10, TORCHVISION)
+    yield _aim(case("RPN, batch 2", engine.rpn, batch=2), fast, gpu_limit=150e-6)
+    yield _aim(case("SSD300 detections, batch 8", engine.ssd, batch=8), fast)
+    yield _aim(case("RetinaNet detections, batch 8", engine.retinanet, batch=8), fast)
+    for count in (1_000, 5_000, 20_000):
+        yield _aim(case(f"NMS {count:,}", nms.nms, count), Target(3, TORCHVISION))
+        yield _aim(case(f"batched NMS {count:,}", nms.batched_nms, count), Target(3, TORCHVISION))
+    yield _aim(case("NMS 1,000,000", nms.nms_growth, 1_000_000), Target(1 / 20, nms.TENTH))
+    bandwidth = Target(0.8, FLOOR, gpu=True)
+    beyond_l2 = Pyramid.rpn((6400, 10752))
+    yield _aim(case("anchors, beyond L2", anchors.pyramid_anchors, beyond_l2), bandwidth)
+    yield _aim(case("decode, beyond L2", coder.decode, 8_000_000), bandwidth)
+    yield case("top-k", topk.top_k)
+    for objects in (12, 200):
+        yield case(f"match {objects} boxes", matching.match, objects)
+
+
+def _targets(settings: Settings) -> Iterator[Case]:
+    return _cpu_targets() if settings.device == "cpu" else _cuda_targets()
+
+
+def _unkind(settings: Settings) -> Iterator[Case]:
+    for count in (1_000, 5_000, 30_000):
+        for copies in (2, 100):
+            yield case(f"NMS {count:,}, {copies} copies", nms.nms, count, copies)
+        yield case(f"NMS {count:,}, IoU 0.3", nms.nms, count, threshold=0.3)
+        for kind in scenes.UNKIND_BOXES:
+            yield case(f"NMS {count:,}, {kind}", nms.nms, count, kind=kind)
+    for kind in scenes.UNKIND_SCORES:
+        yield case(f"top-k, {kind}", topk.top_k, kind)
+    for kind in scenes.UNKIND_HEADS:
+        yield case(f"RPN, {kind}", engine.rpn, kind=kind)
+        yield case(f"SSD300, {kind}", engine.ssd, kind=kind)
+        yield case(f"RetinaNet, {kind}", engine.retinanet, kind=kind)
+
+
+def _models(settings: Settings) -> Iterator[Case]:
+    for family in models.FAMILIES:
+        yield case(f"{family}, outside the network", models.outside_network, family)
+        yield case(f"{family}, whole model", models.whole_model, family)
+
+
+def _threads(settings: Settings) -> Iterator[Case]:
+    if settings.device != "cpu":
+        return
+    batches = [
+        case("RPN, batch 8", engine.rpn, batch=8),
+        case("SSD300 detections, batch 8", engine.ssd, batch=8),
+        case("batched NMS 100,000", nms.batched_nms, 100_000),
+    ]
+    for row in (*_cpu_targets(), *batches):
+        yield case(row.name, threads.two_against_one, row)
+
+
+SUITES: dict[str, Callable[[Settings], Iterator[Case]]] = {
+    "targets": _targets,
+    "unkind": _unkind,
+    "models": _models,
+    "threads": _threads,
+    "wide": wide.cases,
+}
+
+
+def suite_cases(suite: str, settings: Settings) -> list[Case]:
+    return list(SUITES[suite](settings))

@@ -1,0 +1,22 @@
+"""The cases under pytest-benchmark, which can save our own times and compare them between commits.
+
+A case fails if its results disagree, never for its speed.
+"""
+
+from dataclasses import asdict
+
+import pytest
+
+from .case import Settings
+from .measure import measure
+
+
+@pytest.mark.benchmark(max_time=Settings.seconds, min_rounds=3)
+def test_case(case, benchmark, results):
+    result, work = measure(case, Settings())
+    results.append(result)
+    assert not result.failure
+    if work is None:
+        pytest.skip("; ".join(result.notes))
+    benchmark.extra_info.update(asdict(result))
+    benchmark(work.ours.call)
