@@ -22,11 +22,13 @@ def joined_rows(levels: Sequence[Tensor], slots: Sequence[int], dtype: torch.dty
     return torch.cat([as_rows(x.detach().to(dtype), a) for x, a in zip(levels, slots)], dim=1)
 
 
-def slots_of_deltas(level: Tensor, box_channels: int) -> int:
-    """The anchors in a cell, where no grid tells."""
-    if level.dim() < 4:
-        return 1
-    return level.shape[1] if level.dim() == 5 else level.shape[1] // box_channels
+def own_slots(scores: Sequence[Tensor], deltas: Sequence[Tensor], box_channels: int) -> list[int]:
+    """Each level's anchors in a cell, where no grid tells."""
+    slots = [level.shape[1] if level.dim() == 5 else 1 for level in scores]
+    for i, level in enumerate(scores):
+        if level.dim() == 4:
+            slots[i] = deltas[i].shape[1] // (box_channels if deltas[i].dim() == 4 else 1)
+    return slots
 
 
 def grid_sizes(

@@ -50,4 +50,5 @@ def size_table(image_sizes: ImageSizes, like: Tensor) -> Tensor:
 def clipped(boxes: Tensor, size: Tensor, plus_one: bool) -> Tensor:
     """``[..., 4]`` corners, limited to an image of ``size`` = ``[..., (width, height)]``."""
     last = torch.cat([size, size], dim=-1) - int(plus_one)
-    return boxes.clamp(torch.zeros_like(last), last)
+    boxes = boxes.clamp(min=0)
+    return torch.where(boxes > last, last, boxes)

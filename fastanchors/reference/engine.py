@@ -12,7 +12,7 @@ from .._arguments import ImageSizes, Size, tensor_list
 from ..coding import FORM_COLUMNS, BoxCoding
 from ..engine import Activation, Detections, Levels, Scope
 from ..grid import AnchorGrid
-from ._layouts import as_rows, grid_sizes, joined_rows, slots_of_deltas
+from ._layouts import as_rows, grid_sizes, joined_rows, own_slots
 from ._tensors import above, clipped, in_frames, padded, ranked, size_table, working_dtype
 from .anchors import grid_anchors
 from .coder import decode_boxes
@@ -188,7 +188,7 @@ def _read_head(
         if anchors is not None:
             frames = anchors.shape[-1] // FORM_COLUMNS[coding.anchor_form]
         frames = frames or 1
-        slots = [slots_of_deltas(level, frames * 4 * coding.bins) for level in deltas]
+        slots = own_slots(scores, deltas, frames * 4 * coding.bins)
         level_sizes = [as_rows(level, a).shape[1] for level, a in zip(scores, slots)]
     if anchors is None:
         anchors = torch.zeros(sum(level_sizes), 2 * frames, device=device)

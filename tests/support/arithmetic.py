@@ -1,0 +1,84 @@
+"""The kernels' rounding, for the reference.
+
+torch's ``exp`` and the kernels' may differ in the last bit, which decides between scores that are
+nearly equal. Under :class:`KernelArithmetic` the reference rounds as csrc/core/math.h does, so it
+must give the same bits on any input, however small the margins.
+"""
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+
+_LN2_HIGH, _LN2_LOW, _LOG2_E = 0.693359375, -2.121944400546905827679e-4, 1.442695040888963407360
+
+
+def _polynomial(coefficients, x):
+    value = np.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        value = value * x + coefficient
+    return value
+
+
+def _exp(x):
+    limit, degree = (105, 7) if x.dtype == np.float32 else (747, 13)
+    x = x.clip(-limit, limit)
+    n = np.rint(x * _LOG2_E)
+    series = [1.0]
+    for power in range(1, degree + 1):
+        series.append(series[-1] / power)
+    rest = (x - n * _LN2_HIGH) - n * _LN2_LOW
+    return np.ldexp(_polynomial(series, rest), np.nan_to_num(n).astype(np.int32))
+
+
+def _log_parts(x):
+    mantissa, exponent = np.frexp(x)
+    low = mantissa < 0.7071067811865476
+    f = np.where(low, 2 * mantissa, mantissa) - 1
+    s = f / (f + 2)
+    series = [2 / (2 * term + 1) for term in range(1, 5 if x.dtype == np.float32 else 11)]
+    rest = f - s * (f - (s * s) * _polynomial(series, s * s))
+    return (exponent - low).astype(x.dtype), np.where((x > 0) & np.isfinite(x), rest, np.log(x))
+
+
+def _log(x):
+    exponent, rest = _log_parts(x)
+    return (rest + exponent * _LN2_LOW) + exponent * _LN2_HIGH
+
+
+def _log2(x):
+    exponent, rest = _log_parts(x)
+    return exponent + rest * _LOG2_E
+
+
+def _sum(x, axis):
+    assert axis == -1
+    runs = [x[..., first : first + 16].cumsum(-1)[..., -1] for first in range(0, x.shape[-1], 16)]
+    return sum(runs)
+
+
+def _softmax(x, axis):
+    weights = _exp(x - x.max(axis, keepdims=True))
+    return weights / _sum(weights, axis)[..., None]
+
+
+_REPLACEMENTS = {
+    torch.Tensor.exp: _exp,
+    torch.Tensor.log: _log,
+    torch.Tensor.log2: _log2,
+    torch.Tensor.sqrt: np.sqrt,
+    torch.Tensor.sum: _sum,
+    torch.Tensor.sigmoid: lambda x: 1 / (1 + _exp(-x)),
+    torch.Tensor.softmax: _softmax,
+}
+
+
+class KernelArithmetic(TorchFunctionMode):
+    """Replaces the values of the functions whose rounding IEEE 754 leaves open."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if function not in _REPLACEMENTS:
+            return result
+        with np.errstate(all="ignore"):
+            exact = torch.as_tensor(_REPLACEMENTS[function](args[0].detach().numpy(), *args[1:]))
+        return result + (exact - result).detach() if result.requires_grad else exact
