@@ -66,9 +66,7 @@ def test_random_calls(device, seed):
 @pytest.mark.large
 @pytest.mark.parametrize("seed", range(20))
 def test_random_calls_on_larger_maps(device, seed):
-    call = problems.engine_call(scenes.seeded(2, seed), side=60)
-    call |= {"top_k": 20 if call["top_k_per"] == "class" else 300}
-    check_exactly(device, "detections", **call)
+    check_exactly(device, "detections", **problems.large_engine_call(scenes.seeded(2, seed)))
 
 
 @pytest.mark.parametrize(
@@ -140,6 +138,15 @@ def test_strides_and_dtypes(device, form, activation):
     scores, deltas = (as_levels(call.pop(key), MAPS, SLOTS, form) for key in ("scores", "deltas"))
     check_layouts(device, "detections", scores, deltas, **call)
     check_dtypes(device, "detections", scores, deltas, **call)
+
+
+@pytest.mark.parametrize("ranking", RANKINGS)
+@pytest.mark.parametrize("size", [(1, 1), (1, 37), (37, 1)], ids=str)
+def test_maps_of_one_row_or_column(device, ranking, size):
+    """The stride of an axis with one element may be anything."""
+    scores, deltas = (scenes.normal(scenes.seeded(21), 1, 2, k, *size) for k in (3, 4))
+    call = selection(scores, ranking, scores[:, :, :1] + 2) | {"deltas": deltas}
+    check_layouts(device, "detections", **call, top_k=9)
 
 
 def test_one_class_map_shared_by_a_cells_anchors(device):

@@ -160,6 +160,15 @@ def test_the_score_threshold_is_strict(device):
         assert check(device, "nms", boxes, scores, 0.5, score_threshold=threshold).tolist() == kept
 
 
+def test_a_zero_threshold_while_denormals_are_flushed(device):
+    torch.set_flush_denormal(True)
+    try:
+        kept = run(device, "nms", torch.zeros(2, 4), torch.tensor([0.0, 1]), 0.5, score_threshold=0)
+    finally:
+        torch.set_flush_denormal(False)
+    assert kept.tolist() == [1]
+
+
 def test_a_bad_box_uses_a_top_k_place_and_nothing_else(device):
     boxes = torch.tensor([[0, 0, math.inf, 1], [0, 0, 1, 1], [5, 5, 6, 6]])
     scores = torch.tensor([3.0, 2, 1])

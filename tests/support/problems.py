@@ -133,6 +133,12 @@ def engine_call(rng, side):
     return call
 
 
+def large_engine_call(rng):
+    """Maps that span several tiles, with a top-k that the reference's NMS can afford."""
+    call = engine_call(rng, side=60)
+    return call | {"top_k": int(rng.integers(1, 30 if call["top_k_per"] == "class" else 400))}
+
+
 def _head_values(rng, call, *shape):
     values = scenes.scores(rng, *shape, order=pick(rng, *[scenes.distinct] * 8, *scenes.ORDERS))
     if call["activation"] == "none":

@@ -1,0 +1,1 @@
+"""A seeded fuzzer of the raw ops. Run ``python -m tests.fuzz --help``."""
