@@ -1,26 +1,43 @@
-"""Turns arguments as users have them into the plain values that the ops take."""
+"""Turns arguments as users have them into the plain values that the ops take.
+
+A small op takes 2 us and a Python call a twentieth of that, so each function first lets through
+what needs no change, without calling another.
+"""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function_unary
 
 Device: TypeAlias = torch.device | str | int | None
 Size: TypeAlias = int | Sequence[int]
 ImageSizes: TypeAlias = Tensor | Sequence[float] | Sequence[Sequence[float]]
 
+_LISTS = (list, tuple)
+_INTEGERS = (int, torch.SymInt)
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+
 
 def is_sequence(value: Any) -> bool:
     """Whether ``value`` is a list, a tuple or an array, as against one number."""
+    if isinstance(value, _NUMBERS):  # torch.compile cannot ask a symbolic number for attributes
+        return False
     return isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0
+
+
+def are_plain(lists: Sequence[Any], kinds: set[type]) -> bool:
+    """Whether all are lists or tuples of exactly these types, which an op takes as they are."""
+    return set(map(type, lists)) <= {list, tuple} and set(map(type, chain(*lists))) <= kinds
 
 
 def integer(value: Any, name: str) -> int:
     """``value`` as an int, if it is a whole number of any type. Symbolic sizes stay symbolic."""
-    if isinstance(value, (int, torch.SymInt)):
+    if isinstance(value, _INTEGERS):
         return value  # type: ignore[return-value]
-    if not hasattr(value, "__float__") or is_sequence(value):
+    if not _is_number(value):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if not float(value).is_integer():
         raise ValueError(f"{name} must be a whole number, got {value!r}")
@@ -28,25 +45,36 @@ def integer(value: Any, name: str) -> int:
 
 
 def optional_integer(value: Any, name: str) -> int | None:
-    return None if value is None else integer(value, name)
+    return value if value is None or type(value) is int else integer(value, name)
 
 
 def real(value: Any, name: str) -> float:
     if isinstance(value, float):
         return value
-    if not hasattr(value, "__float__") or is_sequence(value):
+    if not _is_number(value):
         raise TypeError(f"{name} must be a number, got {value!r}")
     return float(value)
 
 
 def optional_real(value: Any, name: str) -> float | None:
-    return None if value is None else real(value, name)
+    return value if value is None or type(value) is float else real(value, name)
+
+
+def sequence(values: Any, name: str) -> Iterable[Any]:
+    """An array's or a tensor's values come as Python numbers, in one read."""
+    if isinstance(values, _LISTS):
+        return values
+    if not is_sequence(values):
+        raise TypeError(f"{name} must be a sequence, got {values!r}")
+    return values.tolist() if hasattr(values, "tolist") else values
 
 
 def reals(values: Any, name: str) -> tuple[float, ...]:
-    if not is_sequence(values):
-        raise TypeError(f"{name} must be a sequence of numbers, got {values!r}")
-    return tuple([real(value, name) for value in values])
+    return tuple([v if type(v) is float else real(v, name) for v in sequence(values, name)])
+
+
+def integers(values: Any, name: str) -> list[int]:
+    return [v if type(v) is int else integer(v, name) for v in sequence(values, name)]
 
 
 def pair(value: Any, name: str) -> tuple[Any, Any]:
@@ -58,9 +86,16 @@ def pair(value: Any, name: str) -> tuple[Any, Any]:
     return value[0], value[1]
 
 
-def flat_sizes(sizes: Iterable[Any], name: str) -> list[int]:
-    """Height, width, height, width, ... from sizes that are numbers or pairs."""
-    return [integer(side, name) for size in sizes for side in pair(size, name)]
+def flat_pairs(values: Any, name: str) -> list[Any]:
+    """Height, width, height, width, ... from values that are numbers or pairs."""
+    flat: list[Any] = []
+    for value in sequence(values, name):
+        flat += value if isinstance(value, _LISTS) and len(value) == 2 else pair(value, name)
+    return flat
+
+
+def flat_sizes(sizes: Any, name: str) -> list[int]:
+    return integers(flat_pairs(sizes, name), name)
 
 
 def tensor(value: Any, name: str) -> Tensor:
@@ -71,9 +106,11 @@ def tensor(value: Any, name: str) -> Tensor:
 
 def tensor_list(value: Any, name: str) -> list[Tensor]:
     """One tensor per level, from a sequence of tensors or from a single one."""
-    if isinstance(value, (list, tuple)):
-        return [tensor(level, name) for level in value]
-    return [tensor(value, name)]
+    levels = list(value) if isinstance(value, _LISTS) else [value]
+    for level in levels:
+        if not isinstance(level, Tensor):
+            tensor(level, name)
+    return levels
 
 
 def image_sizes(sizes: Any, like: Tensor) -> tuple[Tensor | None, list[int] | None]:
@@ -81,19 +118,42 @@ def image_sizes(sizes: Any, like: Tensor) -> tuple[Tensor | None, list[int] | No
 
     Whole numbers travel as plain arguments, which costs no copy to the device.
     """
-    if sizes is None or isinstance(sizes, Tensor):
-        return sizes, None
-    if not is_sequence(sizes):
-        raise TypeError(f"image_sizes must be (height, width) or one per image, got {sizes!r}")
+    if not isinstance(sizes, _LISTS):
+        if sizes is None or isinstance(sizes, Tensor):
+            return sizes, None
+        sizes = sequence(sizes, "image_sizes")
     rows = sizes if len(sizes) == 0 or is_sequence(sizes[0]) else [sizes]
-    values = [value for row in rows for value in row]
-    whole = [isinstance(v, (int, torch.SymInt)) or float(v).is_integer() for v in values]
-    if all(whole) and all([len(row) == 2 for row in rows]):
-        return None, [integer(value, "image_sizes") for value in values]
-    table = [reals(row, "image_sizes") for row in rows]
-    return torch.tensor(table, dtype=torch.float64, device=like.device), None
+    flat: list[int] = []
+    for row in rows:
+        if isinstance(row, _LISTS) and len(row) == 2 and type(row[0]) is type(row[1]) is int:
+            flat += row
+        elif is_sequence(row) and len(row) == 2 and _is_whole(row[0]) and _is_whole(row[1]):
+            flat += integers(row, "image_sizes")
+        else:
+            return _image_info(rows, like), None
+    return None, flat
 
 
-def device(value: Device) -> torch.device:
-    """The ops do not see ``with torch.device(...)``, so the default is resolved here."""
-    return torch.get_default_device() if value is None else torch.device(value)
+def device(value: Device) -> torch.device | None:
+    """The ops' device, where None is the CPU. They do not see ``with torch.device(...)``."""
+    if value is not None:
+        return torch.device(value)
+    # Any other default is a torch function mode, which is far quicker to rule out than to ask.
+    if torch.compiler.is_compiling() or has_torch_function_unary(None):
+        return torch.empty(0).device  # torch.compile cannot trace get_default_device
+    return None
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, _NUMBERS) or (hasattr(value, "__float__") and not is_sequence(value))
+
+
+def _is_whole(side: Any) -> bool:
+    return isinstance(side, _INTEGERS) or real(side, "image_sizes").is_integer()
+
+
+def _image_info(rows: Any, like: Tensor) -> Tensor:
+    table = [reals(row, "each row of image_sizes") for row in rows]
+    if len({len(row) for row in table}) > 1:
+        raise ValueError(f"image_sizes must have rows of one length, got {rows!r}")
+    return torch.tensor(table, dtype=torch.float64, device=like.device)

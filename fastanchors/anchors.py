@@ -1,6 +1,7 @@
 """Anchors as tensors."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -70,17 +71,32 @@ def ssd_priors(
         dtype: float32 or float64.
         device: by default torch's default device.
     """
+    ratios = _arguments.sequence(aspect_ratios, "aspect_ratios")
+    # Each keyword costs the op half a microsecond, so its defaults are left out.
+    options: dict[str, Any] = {}
+    if (offset := _arguments.real(offset, "offset")) != 0.5:
+        options["offset"] = offset
+    if dtype is not torch.float32:
+        options["dtype"] = dtype
+    if (device := _arguments.device(device)) is not None:
+        options["device"] = device
+    if (
+        type(image_size) is int
+        and _arguments.are_plain([feature_maps], {int})
+        and _arguments.are_plain([steps, min_sizes, max_sizes, *ratios], {int, float})
+    ):
+        return ops.ssd_priors.default(
+            image_size, feature_maps, steps, min_sizes, max_sizes, ratios, bool(clip), **options
+        )
     return ops.ssd_priors.pairs(
         _arguments.flat_sizes([image_size], "image_size"),
         _arguments.flat_sizes(feature_maps, "feature_maps"),
-        [_arguments.real(side, "steps") for s in steps for side in _arguments.pair(s, "steps")],
+        _arguments.reals(_arguments.flat_pairs(steps, "steps"), "steps"),
         _arguments.reals(min_sizes, "min_sizes"),
         _arguments.reals(max_sizes, "max_sizes"),
-        [_arguments.reals(ratios, "each level of aspect_ratios") for ratios in aspect_ratios],
+        [_arguments.reals(level, "each level of aspect_ratios") for level in ratios],
         bool(clip),
-        offset=_arguments.real(offset, "offset"),
-        dtype=dtype,
-        device=_arguments.device(device),
+        **options,
     )
 
 

@@ -1,6 +1,6 @@
 """From a batch's head outputs to its boxes, in one call."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from torch import Tensor
@@ -153,7 +153,7 @@ def detections(
         _arguments.optional_integer(background, "background"),
         factor_mode,
         bool(best_class),
-        None if classes is None else [_arguments.integer(label, "classes") for label in classes],
+        None if classes is None else _class_list(classes),
         _arguments.optional_real(score_threshold, "score_threshold"),
         _arguments.optional_integer(top_k, "top_k"),
         top_k_per,
@@ -212,6 +212,13 @@ def proposals(
         feature_sizes=feature_sizes,
         frames=frames,
     )
+
+
+def _class_list(classes: Any) -> list[int]:
+    """Their order does not matter, so a set serves too."""
+    if isinstance(classes, Iterable) and not hasattr(classes, "ndim"):
+        classes = list(classes)
+    return _arguments.integers(classes, "classes")
 
 
 def _anchor_arguments(
