@@ -9,7 +9,7 @@ namespace fastanchors::cuda {
 constexpr int kItemThreads = 256;
 
 template <class Op>
-__global__ void __launch_bounds__(kItemThreads)
+__global__ void __launch_bounds__(kItemThreads, 2)
     elementwise_kernel(const __grid_constant__ Op op, int64_t count) {
   for_each_item(count, [&](int64_t item) { op(item); });
 }

@@ -121,7 +121,7 @@ FA_DEVICE void match_block(const MatchPlan<Real>& plan, int64_t image, int64_t a
 }
 
 template <class Real, bool Again>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     match_kernel(const __grid_constant__ MatchPlan<Real> plan) {
   const int64_t blocks = ceil_div(plan.params.num_anchors, kThreads);
   for (int64_t task = blockIdx.x; task < plan.params.images * blocks; task += gridDim.x) {
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kThreads)
 
 // Each box takes its best anchor, and the later box wins a clash.
 template <class Real>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     claim_kernel(const __grid_constant__ MatchPlan<Real> plan) {
   const MatchAnchorsParams<Real>& params = plan.params;
   for (int64_t image = blockIdx.x; image < params.images; image += gridDim.x) {

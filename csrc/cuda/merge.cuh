@@ -69,7 +69,7 @@ FA_DEVICE void pad_row(const MergePlan<Real>& plan, const Writer& writer, int64_
 }
 
 template <class Real, class Writer>
-__global__ void __launch_bounds__(kWriteThreads)
+__global__ void __launch_bounds__(kWriteThreads, 2)
     merge_kernel(const __grid_constant__ MergePlan<Real> plan,
                  const __grid_constant__ Writer writer) {
   const int64_t per_image = plan.warps_per_image();

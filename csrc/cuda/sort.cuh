@@ -102,7 +102,7 @@ FA_DEVICE Segment gather_group(const SortPlan<Real>& plan, int64_t image, int32_
 }
 
 template <class Real, class Sink>
-__global__ void __launch_bounds__(kSortThreads)
+__global__ void __launch_bounds__(kSortThreads, 1)
     sort_tiles_kernel(const __grid_constant__ SortPlan<Real> plan,
                       const __grid_constant__ Sink sink) {
   const Selected<Real>& selected = plan.selected;
@@ -147,7 +147,7 @@ constexpr int kMergeThreads = 256;
 
 // Keys are distinct, so a key's place is the number of lesser keys in the runs being merged.
 template <class Real, class Sink>
-__global__ void __launch_bounds__(kMergeThreads)
+__global__ void __launch_bounds__(kMergeThreads, 2)
     merge_runs_kernel(const __grid_constant__ SortPlan<Real> plan,
                       const __grid_constant__ Sink sink, int64_t run, bool last) {
   const auto tasks_of = [&](int64_t number) {

@@ -223,7 +223,7 @@ class Window {
 };
 
 template <class Real>
-__global__ void __launch_bounds__(kStrip, sizeof(Real) == 4 ? 2 : 1)
+__global__ void __launch_bounds__(kStrip, 1)
     suppress_kernel(const __grid_constant__ SuppressPlan<Real> plan, uint32_t first) {
   const auto tasks_of = [&](int64_t number) {
     const uint32_t count = plan.segments[number].count;

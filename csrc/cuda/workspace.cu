@@ -24,7 +24,7 @@ struct Upload {
 };
 
 template <int Capacity>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     prepare_kernel(const __grid_constant__ Zeroing zeroing,
                    const __grid_constant__ Upload<Capacity> upload) {
   for_each_item(upload.count, [&](int64_t i) { upload.target[i] = upload.values[i]; });

@@ -1,5 +1,4 @@
 // A small kernel with one bug at a time, for the emulator to catch.
-#include <cstdio>
 #include <string_view>
 
 #include "cuda/threads.cuh"
@@ -36,8 +35,9 @@ __global__ void reverse(std::string_view bug, Table table, double* scratch, doub
 }  // namespace
 
 // Takes and gives 128 values. Returns whether the launch was accepted.
-EXPORTED bool emulator_reverse(const char* planted, const double* values, double* out) try {
+EXPORTED bool emulator_reverse(const char* planted, const double* values, double* out) {
   const std::string_view bug = planted;
+  bool accepted = false;
   emulator::run_op([&](Runtime& runtime) {
     const Launcher launcher(runtime);
     Table table{values, kThreads};
@@ -48,11 +48,10 @@ EXPORTED bool emulator_reverse(const char* planted, const double* values, double
     if (bug != "table left on the host") workspace.upload(table);
     workspace.commit(launcher, runtime);
     if (bug == "host reads the workspace") out[0] = scratch[0];
-    const int threads = bug == "too many threads" ? 2048 : kThreads;
-    launcher.launch(reverse, 1, threads, bug, table, scratch, out);
+    const unsigned threads = bug == "too many threads" ? 2048 : kThreads;
+    cudaLaunchConfig_t config{bug == "empty grid" ? 0u : 1u, threads, nullptr};
+    if (bug != "default stream") config.stream = static_cast<cudaStream_t>(runtime.stream());
+    accepted = cudaLaunchKernelEx(&config, reverse, bug, table, scratch, out) == cudaSuccess;
   });
-  return true;
-} catch (const std::runtime_error& error) {
-  fprintf(stderr, "%s\n", error.what());
-  return false;
+  return accepted;
 }
