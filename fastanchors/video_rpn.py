@@ -67,11 +67,13 @@ class VideoRPN(nn.Module):
         min_size: float = 0,
     ) -> None:
         super().__init__()
+        channels = _arguments.integer(channels, "channels")
         frames = _arguments.integer(frames, "frames")
         if frames < 1:
             raise ValueError(f"frames must be at least 1, got {frames}")
         if time_kernel is None:
             time_kernel = 3 if frames > 1 else 1
+        time_kernel = _arguments.integer(time_kernel, "time_kernel")
         if time_kernel < 1 or time_kernel % 2 != 1:
             raise ValueError(f"time_kernel must be a positive odd number, got {time_kernel}")
         self.grid = AnchorGrid.detectron(

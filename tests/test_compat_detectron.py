@@ -69,6 +69,33 @@ def test_coder(kind, golden, name):
     assert_identical(kind.take(decoded), data["out_decoded"])
 
 
+@pytest.mark.parametrize("size", [(40, 90), (90, 40), (60, 60)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64, torch.int32])
+def test_clip(kind, size, dtype):
+    boxes = torch.arange(-30, 130, 5).view(8, 4).t().to(dtype)
+    expected = boxes.clamp(min=0).minimum(torch.tensor(size[::-1] * 4) - 1)
+    clipped = kind.take(detectron.clip_tiled_boxes(kind.give(boxes), np.array(size)))
+    assert_identical(clipped, expected.float() if dtype == torch.float16 else expected.double())
+
+
+def test_half_precision_areas_do_not_overflow(kind):
+    rois = kind.give(torch.tensor([[0, 0, 0, 299, 299], [0, 0, 0, 9, 9]], dtype=torch.float16))
+    assert detectron.map_rois_to_fpn_levels(rois[:, 1:], 2, 5).tolist() == [4, 2]
+    per_level, restore = detectron.distribute(rois, 2.0, np.int64(5))
+    assert ([len(level) for level in per_level], restore.tolist()) == ([1, 0, 1, 0], [1, 0])
+
+
+def test_arrays_that_torch_cannot_share():
+    dets = np.array([[0, 0, 9, 9, 1], [1, 0, 10, 9, 3], [50, 50, 400, 400, 2]], dtype=np.float32)
+    packed = np.zeros(3, [("flag", "u1"), ("row", "f4", 5)])
+    packed["row"] = dets
+    backwards, read_only = dets[::-1].copy()[::-1], np.broadcast_to(dets, dets.shape)
+    for array in (packed["row"], backwards, read_only, dets.astype(">f4"), dets.astype("g")):
+        assert detectron.nms(array, np.array(0.5)).tolist() == [1, 2]
+        assert detectron.map_rois_to_fpn_levels(array[:, :4], 2, 5).tolist() == [2, 2, 4]
+        assert detectron.collect([array], [array[:, 4]], 1).tolist() == dets[1:2].tolist()
+
+
 def test_float64_anchors_take_the_precision_of_the_deltas(kind):
     anchors = detectron.generate_anchors()
     boxes = detectron.bbox_transform(anchors, kind.give(torch.zeros(15, 4)))
@@ -203,6 +230,7 @@ def test_collect_leaves_out_a_nan_score(device):
         (lambda: detectron.nms(np.zeros((2, 6)), 0.5), "dets must be rows"),
         (lambda: detectron.nms(np.zeros((2, 5)), -0.1), "threshold"),
         (lambda: detectron.collect([np.zeros((2, 5))], [np.zeros((3, 1))], 5), "same rows"),
+        (lambda: detectron.collect([np.zeros((2, 5))], [np.zeros((2, 2))], 5), "probs"),
         (lambda: detectron.box_results_with_nms_and_limit(np.ones((2, 3)), np.ones((2, 8))), "C"),
         (lambda: detectron.GenerateProposals([[0, 0, 9, 9]], 0), "spatial_scale"),
         (lambda: detectron.GenerateProposals([[0, 0, 9, 9]], 1)([1], [1], [9, 9, 1]), "im_info"),

@@ -1,5 +1,7 @@
 """The ssd.pytorch and RetinaFace drop-ins against the originals' recorded results."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -96,8 +98,9 @@ def test_nms(device, golden):
             keep, count = ssd.nms(boxes, scores, *case)
             assert_identical(keep, data[f"out_{kind}keep_{number}"])
             assert count == data[f"out_{kind}count_{number}"]
-    keep, count = ssd.nms(boxes[:0], scores[:0])
-    assert (keep.shape, keep.dtype, count) == ((0,), torch.int64, 0)
+    for nothing in (boxes[:0], scores[:0]):
+        keep, count = ssd.nms(nothing, scores[:0])
+        assert (keep.shape, keep.dtype, count) == ((0,), torch.int64, 0)
 
 
 @pytest.mark.parametrize("name", ["voc", "dense"])
@@ -136,6 +139,31 @@ def test_match(device, golden, label_dtype):
     assert_close(loc_t[1], data["out_loc_t"])
     assert loc_t[0].eq(7).all() and conf_t[0].eq(7).all()
     assert not loc_t[2].any() and not conf_t[2].any()
+
+
+def test_whole_pixels_may_be_integers(device):
+    boxes = torch.tensor([[0, 0, 8, 8], [1, 0, 9, 8], [20, 20, 25, 24]], device=device)
+    priors, scores = boxes + 3.0, torch.tensor([0.2, 0.9, 0.5], device=device)
+
+    def results(boxes):
+        loc_t, conf_t = torch.empty(1, 3, 4), torch.empty(1, 3, dtype=torch.int64)
+        ssd.match(0.5, boxes, priors, VARIANCES, [4, 5, 6], loc_t, conf_t, 0)
+        pairwise = ssd.jaccard(boxes, boxes), ssd.encode(boxes, priors, VARIANCES)
+        return loc_t, conf_t, *pairwise, ssd.point_form(boxes), ssd.nms(boxes, scores)
+
+    torch.testing.assert_close(results(boxes), results(boxes.float()), rtol=0, atol=0)
+
+
+def test_detect_compiles_exports_and_pickles():
+    torch.manual_seed(0)
+    inputs = torch.randn(2, 8732, 4), torch.randn(2, 8732, 3).softmax(2), ssd.SSDAnchors()()
+    detect = ssd.Detect(3.0, 0, np.int64(20), np.float32(0.5), 0.45)
+    expected = detect(*inputs)
+    assert expected[:, 1:, :, 0].all()
+    assert_identical(pickle.loads(pickle.dumps(detect))(*inputs), expected)
+    detect.conf_thresh = 0.5
+    assert_identical(torch.compile(detect, fullgraph=True, backend="eager")(*inputs), expected)
+    assert_identical(torch.export.export(detect, inputs).module()(*inputs), expected)
 
 
 def test_retinaface_prior_box(device, golden):
@@ -182,7 +210,7 @@ def test_py_cpu_nms_takes_any_array():
     backwards = dets[::-1].copy()[::-1]
     for array in (read_only, backwards, dets.astype(">f4"), dets.astype(int), dets.tolist()):
         assert retinaface.py_cpu_nms(array, np.float32(0.5)) == [1, 2]
-    assert retinaface.py_cpu_nms(dets[:0], 0.5) == []
+    assert retinaface.py_cpu_nms(dets[:0], 0.5) == retinaface.py_cpu_nms([], 0.5) == []
 
 
 @pytest.mark.parametrize(
@@ -198,6 +226,8 @@ def test_py_cpu_nms_takes_any_array():
             ValueError,
             "conf_data",
         ),
+        (lambda: ssd.jaccard(torch.ones(2, 4), torch.ones(2, 5)), ValueError, "box_b"),
+        (lambda: ssd.point_form(np.ones((2, 4))), TypeError, "boxes"),
         (lambda: retinaface.PriorBox({}), TypeError, "image_size"),
         (lambda: retinaface.py_cpu_nms(np.zeros((3, 4)), 0.5), ValueError, "dets"),
         (lambda: retinaface.py_cpu_nms(None, 0.5), TypeError, "dets"),

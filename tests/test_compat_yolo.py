@@ -92,6 +92,7 @@ def test_recorded_results(version, multi_label, golden, device):
         {"classes": []},
         {"max_det": 5},
         {"max_det": 0},
+        {"max_det": None},
         {"max_det": 10**12},
     ],
     ids=str,
@@ -119,7 +120,9 @@ def test_dtypes(version, dtype, device):
     assert_equal(found, plain(version, widened)[0])
 
 
-@pytest.mark.parametrize("classes", [2, (2,), np.array([2]), torch.tensor([2.0])], ids=repr)
+@pytest.mark.parametrize(
+    "classes", [2, (2,), {2}, np.int64(2), np.array([2]), torch.tensor([2.0])], ids=repr
+)
 @versions
 def test_classes_as_users_have_them(version, classes):
     assert_equal(run(version, scene(), classes=classes), plain(version, scene(), classes=[2])[0])
@@ -132,9 +135,14 @@ def test_nothing_to_do(version, device):
     assert_equal(run(version, rows[:, :0], 2), [torch.zeros(0, 8)] * 3)
 
 
+@versions
+def test_results_have_no_gradients(version):
+    assert not any(rows.requires_grad for rows in run(version, scene(2).requires_grad_(), 2))
+
+
 def test_validation_mode_output():
     rows = scene()
-    assert_equal(yolov5.non_max_suppression((rows, ["maps"])), plain(yolov5, rows)[0])
+    assert_equal(yolov5.non_max_suppression((rows, ["maps"]), labels=None), plain(yolov5, rows)[0])
 
 
 def test_yolov5_known_objects(device):
@@ -176,6 +184,7 @@ def test_yolov8_finished_rows_are_only_filtered(extras, device):
         (yolov8, (1, 9, 5), {"end2end": True}, "end2end"),
         (yolov8, (1, 9, 20), {"max_nms": -1}, "max_nms"),
         (yolov8, (1, 9, 20), {"iou_thres": 45}, "iou_thres"),
+        (yolov8, (1, 9, 20), {"classes": [1.5]}, "classes"),
         (yolov5, (20, 9), {}, "3 dimensions"),
         (yolov5, (1, 20, 9), {"nm": 4}, "nm=4"),
         (yolov5, (1, 20, 9), {"conf_thres": float("nan")}, "conf_thres"),

@@ -1,6 +1,7 @@
 """What ``accelerate`` and ``restore`` do to a model object, and what they refuse."""
 
 import copy
+import functools
 import io
 import operator
 import pickle
@@ -212,6 +213,26 @@ def test_refuses_a_part_that_is_customised_later(name, path, customise, cause):
     customise(part_of(model, path))
     with pytest.raises(TypeError, match=named(path, cause)):
         model(detectors.images())
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "method"),
+    [
+        ("faster_rcnn", "roi_heads", "postprocess_detections"),
+        ("faster_rcnn", "rpn", "forward"),
+        ("faster_rcnn", "rpn.proposal_matcher", "__call__"),
+        ("retinanet", "", "forward"),
+        ("fcos", "anchor_generator", "grid_anchors"),
+        ("ssd", "box_coder", "decode_single"),
+    ],
+)
+def test_refuses_a_method_replaced_in_torchvisions_class(name, path, method, monkeypatch):
+    model = detectors.build(name)
+    kind, before = type(part_of(model, path)), classes(model)
+    monkeypatch.setattr(kind, method, functools.wraps(getattr(kind, method))(lambda *_: None))
+    with pytest.raises(TypeError, match=named(path, f".{method} has been replaced in its class")):
+        accelerate(model)
+    assert classes(model) == before
 
 
 def test_refuses_both_kinds_of_forced_match_at_once():

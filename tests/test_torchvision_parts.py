@@ -72,6 +72,26 @@ def test_changed_cell_anchors_apply():
     assert torch.equal(generator(*arguments)[0], before + 3)
 
 
+def test_a_table_that_a_stock_half_precision_pass_rounded():
+    generator, arguments = compat.AnchorGenerator([(510,)]), inputs((64, 64), [(4, 4)], "cpu")
+    expected = generator(*arguments)
+    generator.set_cell_anchors(torch.bfloat16, "cpu")
+    assert generator.cell_anchors[0].max() == 360 != expected[0][0, 2]
+    torch.testing.assert_close(generator(*arguments), expected, rtol=0, atol=0)
+    generator.cell_anchors[0][0] = 0  # a table of the user's own is left alone
+    assert generator(*arguments)[0][0].tolist() == [0, 0, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("generator", [compat.AnchorGenerator(), compat.DefaultBoxGenerator([[2]])])
+def test_generators_refuse_export(generator):
+    images, maps = inputs((64, 64), [(4, 4)], "cpu")
+    with pytest.raises(RuntimeError, match="use torchvision's class"):
+        torch.jit.script(generator)
+    with pytest.raises(RuntimeError, match="use torchvision's class"):
+        torch.jit.trace(lambda level: generator(images, [level]), maps[0])
+
+
 @pytest.mark.parametrize("generator", [compat.AnchorGenerator(), compat.DefaultBoxGenerator([[2]])])
 def test_too_many_feature_maps(generator):
     with pytest.raises(ValueError, match="1 feature maps, got 2"):
@@ -97,6 +117,15 @@ def test_coder(arguments, counts, device):
         decoded = coder.decode(deltas.requires_grad_(), boxes)
         results.append((decoded, *torch.autograd.grad(decoded[..., 2:].sum(), deltas)))
     torch.testing.assert_close(*results, rtol=1e-5, atol=1e-3)
+
+
+def test_encoding_has_torchvisions_gradients():
+    boxes, objects = (random_boxes([9], "cpu", seed)[0].requires_grad_() for seed in (0, 1))
+    results = []
+    for kind in (compat.BoxCoder, _utils.BoxCoder):
+        deltas = kind((10, 10, 5, 5)).encode_single(objects, boxes)
+        results.append(torch.autograd.grad(deltas.sum(), (objects, boxes)))
+    torch.testing.assert_close(*results)
 
 
 def test_coder_edge_cases(device):

@@ -60,7 +60,7 @@ def test_proposals_equal_the_drop_in_level_by_level(device, frames):
 
 def test_raw_outputs_train_every_parameter():
     features = [level.requires_grad_() for level in pyramid(3)]
-    rpn = VideoRPN(8, 3, time_kernel=5, aspect_ratios=[1, 2])
+    rpn = VideoRPN(8.0, 3.0, time_kernel=5.0, aspect_ratios=[1, 2])
     output = rpn(dict(enumerate(features)), IMAGE_SIZES)
     for maps, channels in zip(output[:3], (2, 24, 6)):
         assert [m.shape for m in maps] == [(2, channels, *level.shape[3:]) for level in features]

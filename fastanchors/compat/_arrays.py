@@ -1,39 +1,87 @@
-"""Lets a drop-in take NumPy arrays or tensors, and answer in the same kind."""
+"""Lets a drop-in take NumPy arrays or tensors, and answer in the same kind.
 
+Slicing and bookkeeping stay in the caller's library, as NumPy's steps cost a fraction of torch's on
+small arrays. Only what goes into an op becomes a tensor.
+"""
+
+from itertools import accumulate
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
-Array: TypeAlias = Any  # a Tensor or a numpy.ndarray; NumPy is imported only when one is used
+Array: TypeAlias = Any  # a Tensor or a numpy.ndarray
 
 
-def as_tensor(value: Array, name: str) -> Tensor:
-    """A floating tensor, which shares an array's memory where torch can."""
-    if not isinstance(value, Tensor):
-        import numpy as np
-
-        array = np.asarray(value)
-        if array.dtype.kind not in "fiu":
-            raise TypeError(f"{name} must be a tensor or an array of numbers, got {value!r}")
-        if not (array.flags.writeable and array.dtype.isnative) or min((0, *array.strides)) < 0:
-            array = array.astype(array.dtype.newbyteorder("="), order="C")
-        value = torch.from_numpy(array)
-    return value if value.is_floating_point() else value.double()
+def library(array: Array) -> Any:
+    """``torch`` or ``numpy``, for the functions that both have."""
+    return torch if isinstance(array, Tensor) else np
 
 
-def as_rows(value: Array, name: str, extra_columns: int = 0) -> Tensor:
-    """As :func:`as_tensor`, for rows of boxes with so many other columns. ``[]`` is no rows."""
-    rows = as_tensor(value, name)
-    if rows.dim() == 1 and rows.numel() == 0:
+def as_array(value: Any, name: str) -> Array:
+    """A tensor as a tensor and anything else as an array, with integers turned into float64."""
+    if isinstance(value, Tensor):
+        return value if value.is_floating_point() else value.double()
+    array = np.asarray(value)
+    if array.dtype.char in "efd" and array.dtype.isnative:
+        return array
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be a tensor or an array of numbers, got {value!r}")
+    return array.astype(np.float32 if array.dtype.char in "ef" else np.float64)
+
+
+def as_rows(value: Any, name: str, extra_columns: int = 0) -> Array:
+    """As :func:`as_array`, for rows of boxes with so many other columns. ``[]`` is no rows."""
+    rows = as_array(value, name)
+    shape = rows.shape
+    if len(shape) == 2 and shape[1] >= 4 and shape[1] % 4 == extra_columns:
+        return rows
+    if shape == (0,):
         return rows.reshape(0, 4 + extra_columns)
-    if rows.dim() != 2 or rows.shape[1] < 4 or rows.shape[1] % 4 != extra_columns:
-        raise ValueError(
-            f"{name} must be rows of 4 values per box{' and one more' * extra_columns}, got shape "
-            f"{list(rows.shape)}"
-        )
-    return rows
+    raise ValueError(
+        f"{name} must be rows of 4 values per box{' and one more' * extra_columns}, got shape "
+        f"{list(shape)}"
+    )
+
+
+def as_tensor(array: Array) -> Tensor:
+    """Shares the array's memory where torch can."""
+    if isinstance(array, Tensor):
+        return array
+    flags = array.flags
+    shares = flags.writeable and flags.aligned and min(array.strides, default=0) >= 0
+    return torch.from_numpy(array if shares else array.copy())
 
 
 def like(result: Tensor, given: Array) -> Array:
     return result if isinstance(given, Tensor) else result.numpy(force=True)
+
+
+def widened(array: Array) -> Array:
+    """In the precision that geometry is computed in: float32, or float64 if it has that."""
+    if array.dtype.itemsize >= 4:
+        return array
+    return array.float() if isinstance(array, Tensor) else array.astype(np.float32)
+
+
+def take(rows: Array, indices: Array) -> Array:
+    """``rows[indices]``, which both libraries do several times faster under another name."""
+    return rows.index_select(0, indices) if isinstance(rows, Tensor) else rows.take(indices, 0)
+
+
+def split(rows: Array, counts: list[int]) -> list[Array]:
+    if isinstance(rows, Tensor):
+        return list(rows.split_with_sizes(counts))
+    return [rows[end - count : end] for end, count in zip(accumulate(counts), counts)]
+
+
+def stable_order(keys: Array) -> Array:
+    return keys.argsort(stable=True) if isinstance(keys, Tensor) else keys.argsort(kind="stable")
+
+
+def places(vector: Array) -> Array:
+    """0, 1, 2, ... in the length, dtype and kind of ``vector``."""
+    if isinstance(vector, Tensor):
+        return torch.arange(vector.shape[0], dtype=vector.dtype, device=vector.device)
+    return np.arange(len(vector), dtype=vector.dtype)

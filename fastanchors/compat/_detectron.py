@@ -3,19 +3,33 @@
 A row of ``4 * T`` corners is a tube of T frames, and a side is ``x2 - x1 + 1`` throughout.
 """
 
-import functools
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 import fastanchors
 from fastanchors import AnchorGrid, BoxCoding
+from fastanchors._arguments import integer, is_sequence, real
 from fastanchors._rois import roi_rows
 
-from ._arrays import Array, as_rows, as_tensor, like
+from . import _codings
+from ._arrays import (
+    Array,
+    as_array,
+    as_rows,
+    as_tensor,
+    library,
+    like,
+    places,
+    split,
+    stable_order,
+    take,
+    widened,
+)
+from ._tensors import geometry_dtype
 
 UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 
@@ -30,33 +44,36 @@ def generate_anchors(
     style: Literal["replicate", "combinations", "permutations"] = "replicate",
 ) -> Array:
     """One cell's anchors: a float64 NumPy array ``[A, 4 * time_dim]``."""
-    cell = AnchorGrid.detectron(stride, sizes, aspect_ratios, time_dim, style).cells[0]
-    return torch.tensor(cell, dtype=torch.float64, device="cpu").numpy()
+    return np.array(AnchorGrid.detectron(stride, sizes, aspect_ratios, time_dim, style).cells[0])
 
 
 def decode(
     convention: Callable[..., BoxCoding], boxes: Array, deltas: Array, weights: Sequence[float]
 ) -> Array:
-    values = as_rows(deltas, "deltas")
-    anchors = as_rows(boxes, "boxes").to(values.device, _working_dtype(values))
-    coding = _coding(convention, *map(float, weights))
+    values, anchors = as_tensor(as_rows(deltas, "deltas")), as_tensor(as_rows(boxes, "boxes"))
+    anchors = anchors.to(values.device, geometry_dtype(values))
+    coding = _codings.cached(convention, weights)
     return like(fastanchors.decode_boxes(values, anchors, coding), deltas)
 
 
 def encode(boxes: Array, gt_boxes: Array, weights: Sequence[float]) -> Array:
-    anchors, targets = as_rows(boxes, "boxes"), as_rows(gt_boxes, "gt_boxes")
+    anchors, targets = as_tensor(as_rows(boxes, "boxes")), as_tensor(as_rows(gt_boxes, "gt_boxes"))
     if anchors.shape[1] > 4:
         anchors = anchors.double()
-    coding = _coding(BoxCoding.detectron, *map(float, weights))
+    coding = _codings.cached(BoxCoding.detectron, weights)
     return like(fastanchors.encode_boxes(targets.to(anchors.device), anchors, coding), boxes)
 
 
 def clip_tiled_boxes(boxes: Array, im_shape: Sequence[float]) -> Array:
     """A copy of ``[n, 4 * k]`` corners, limited to ``[0, width - 1] x [0, height - 1]``."""
-    rows = as_rows(boxes, "boxes")
-    last_pixel = [float(im_shape[1]) - 1, float(im_shape[0]) - 1] * 2
-    limits = torch.tensor(last_pixel, dtype=_working_dtype(rows), device=rows.device)
-    return like(torch.minimum(rows, limits.repeat(rows.shape[1] // 4)).clamp_(min=0), boxes)
+    rows = widened(as_rows(boxes, "boxes"))
+    if not is_sequence(im_shape) or len(im_shape) < 2:
+        raise TypeError(f"im_shape must start with height and width, got {im_shape!r}")
+    limits = float(im_shape[1]) - 1, float(im_shape[0]) - 1
+    # One contiguous pass does all but the shorter side's upper limit.
+    clipped, shorter = rows.clip(0.0, max(limits)), limits.index(min(limits))
+    clipped[:, shorter::2] = rows[:, shorter::2].clip(0.0, limits[shorter])
+    return clipped
 
 
 def nms(dets: Array, thresh: float) -> Array:
@@ -67,19 +84,19 @@ def nms(dets: Array, thresh: float) -> Array:
     """
     rows = as_rows(dets, "dets", extra_columns=1)
     frames = rows.shape[1] // 4
-    threshold, cap = _suppression(thresh, frames, _working_dtype(rows))
-    boxes, scores = rows.narrow(1, 0, 4 * frames), rows.select(1, -1)
-    kept = fastanchors.nms(boxes, scores, threshold, max_output=cap, plus_one=True)
-    return like(kept.sort().values if frames == 1 else kept, dets)
+    boxes, scores = as_tensor(rows[:, :-1]), as_tensor(rows[:, -1])
+    threshold, cap = _suppression(thresh, frames, geometry_dtype(boxes))
+    kept = like(fastanchors.nms(boxes, scores, threshold, max_output=cap, plus_one=True), rows)
+    return take(kept, kept.argsort()) if frames == 1 else kept
 
 
 def map_rois_to_fpn_levels(
     rois: Array, k_min: int, k_max: int, canonical_scale: float = 224, canonical_level: int = 4
 ) -> Array:
     """Each box's or tube's pyramid level, as a float. A negative or NaN area raises ValueError."""
-    boxes = as_rows(rois, "rois")
+    boxes = widened(as_rows(rois, "rois"))
     levels = _levels(boxes, k_min, k_max, canonical_scale, canonical_level)
-    return like(levels.to(_working_dtype(boxes)), rois)
+    return like(levels.double() if boxes.dtype.itemsize == 8 else levels.float(), boxes)
 
 
 def box_results_with_nms_and_limit(
@@ -99,7 +116,7 @@ def box_results_with_nms_and_limit(
         Scores and boxes, class after class in the order of :func:`nms`; and each class's rows of
         (box, score), with ``[]`` for the background.
     """
-    probabilities, tubes = as_tensor(scores, "scores"), as_rows(boxes, "boxes")
+    probabilities, tubes = as_tensor(as_array(scores, "scores")), as_tensor(as_rows(boxes, "boxes"))
     classes = probabilities.shape[1] if probabilities.dim() == 2 else 0
     if classes == 0 or tubes.shape[1] % (4 * classes):
         raise ValueError(
@@ -107,7 +124,8 @@ def box_results_with_nms_and_limit(
             f"{list(tubes.shape)}"
         )
     frames = tubes.shape[1] // (4 * classes)
-    threshold, cap = _suppression(nms_thresh, frames, _working_dtype(probabilities, tubes))
+    dtype = geometry_dtype(probabilities, tubes)
+    threshold, cap = _suppression(nms_thresh, frames, dtype)
     found = fastanchors.detections(
         probabilities.unsqueeze(0),
         tubes.to(probabilities.device).unsqueeze(0),
@@ -121,30 +139,32 @@ def box_results_with_nms_and_limit(
         max_per_group=cap,
         frames=frames,
     )
-    ranked = found.scores[0]
-    count = len(ranked)
-    if 0 < detections_per_im < count:
-        count = int((ranked >= ranked[detections_per_im - 1]).sum())
-    labels = found.labels[0, :count]
-    keys = labels * len(tubes) + found.indices[0, :count] if frames == 1 else labels
-    rows = torch.cat([found.boxes[0], ranked.unsqueeze(1)], 1)
-    rows = like(rows.index_select(0, keys.argsort(stable=True)), scores)
-    ends = labels.bincount(minlength=classes).cumsum(0).tolist()
-    return rows[:, -1], rows[:, :-1], [[], *[rows[start:end] for start, end in pairwise(ends)]]
+    corners, ranked, labels, regions = [like(field, scores)[0] for field in found[:4]]
+    count, limit = len(ranked), integer(detections_per_im, "detections_per_im")
+    if 0 < limit < count:
+        count = int((ranked >= ranked[limit - 1]).sum())
+    labels, arrays = labels[:count], library(ranked)
+    order = stable_order(labels * len(tubes) + regions[:count] if frames == 1 else labels)
+    rows = take(arrays.concatenate([corners, ranked[:, None]], 1), order)
+    counts = arrays.bincount(labels, minlength=classes).tolist()
+    return rows[:, -1], rows[:, :-1], [[], *split(rows, counts[1:])]
 
 
 def collect(rois: Sequence[Array], probs: Sequence[Array], post_nms_top_n: int) -> Array:
     """The best rows of all levels, counted over the whole batch, best first."""
-    lengths = [len(level) for level in rois], [len(level) for level in probs]
+    lengths = list(map(len, rois)), list(map(len, probs))
     if not lengths[0] or lengths[0] != lengths[1]:
         raise ValueError(
             f"rois and probs must have the same rows in each level, got {lengths[0]} and "
             f"{lengths[1]}"
         )
-    rows = torch.cat([as_rows(level, "rois", extra_columns=1) for level in rois])
-    scores = torch.cat([as_tensor(level, "probs").reshape(len(level)) for level in probs])
-    _, best = fastanchors.topk_per_level(scores.unsqueeze(0), post_nms_top_n)
-    return like(rows.index_select(0, best[best >= 0]), rois[0])
+    rows = as_rows(library(rois[0]).concatenate(rois), "rois", extra_columns=1)
+    scores = as_array(library(probs[0]).concatenate(probs), "probs")
+    if scores.shape[1:] not in ((), (1,)):
+        raise ValueError(f"probs must have one value in a row, got shape {list(scores.shape)}")
+    _, best = fastanchors.topk_per_level(as_tensor(scores.reshape(1, -1)), post_nms_top_n)
+    best = like(best, rows)
+    return take(rows, best[best >= 0])
 
 
 def distribute(
@@ -157,13 +177,13 @@ def distribute(
         joined, back into ``rois``.
     """
     rows = as_rows(rois, "rois", extra_columns=1)
-    levels = _levels(rows[:, 1:], k_min, k_max, canonical_scale, canonical_level)
-    order = levels.argsort(stable=True)
-    places = torch.arange(len(rows), dtype=torch.int32, device=rows.device)
-    restore = torch.empty_like(places).scatter_(0, order, places)
-    counts = levels.bincount(minlength=int(k_max) + 1).tolist()[int(k_min) :]
-    per_level = rows.index_select(0, order).split(counts)
-    return [like(level, rois) for level in per_level], like(restore, rois)
+    boxes, arrays = widened(rows[:, 1:]), library(rows)
+    levels = like(_levels(boxes, k_min, k_max, canonical_scale, canonical_level), rows)
+    members = [arrays.where(levels == level)[0] for level in range(int(k_min), int(k_max) + 1)]
+    order = arrays.concatenate(members)
+    restore = arrays.empty_like(order, dtype=arrays.int32)
+    restore[order] = places(restore)
+    return [take(rows, level) for level in members], restore
 
 
 class ProposalLayer(nn.Module):
@@ -207,8 +227,11 @@ class ProposalLayer(nn.Module):
             Rois ``[R, 1 + 4 * T]``, the image's number first, and scores ``[R, 1]``; image after
             image, best first.
         """
-        objectness, shifts = as_tensor(scores, "scores"), as_tensor(deltas, "deltas")
-        info = as_tensor(im_info, "im_info").to(objectness.device)
+        objectness, shifts = (
+            as_tensor(as_array(scores, "scores")),
+            as_tensor(as_array(deltas, "deltas")),
+        )
+        info = as_tensor(as_array(im_info, "im_info")).to(objectness.device)
         if info.dim() != 2 or info.shape[1] != 3:
             raise ValueError(
                 f"im_info must be rows of (height, width, scale), got {list(info.shape)}"
@@ -216,7 +239,7 @@ class ProposalLayer(nn.Module):
         image_sizes, min_size = self.size_test(info)
         threshold = cap = None
         if not self.nms_thresh <= 0:
-            dtype = _working_dtype(objectness, shifts)
+            dtype = geometry_dtype(objectness, shifts)
             threshold, _ = _suppression(self.nms_thresh, self.grid.frames, dtype)
             cap = self.post_nms_top_n if self.post_nms_top_n > 0 else None
         found = fastanchors.proposals(
@@ -236,17 +259,9 @@ class ProposalLayer(nn.Module):
         return like(rois, scores), like(probs.unsqueeze(1), scores)
 
 
-@functools.lru_cache(maxsize=16)
-def _coding(convention: Callable[..., BoxCoding], *weights: float) -> BoxCoding:
-    return convention(weights)
-
-
-def _working_dtype(*inputs: Tensor) -> torch.dtype:
-    return torch.float64 if torch.float64 in [value.dtype for value in inputs] else torch.float32
-
-
 def _suppression(thresh: float, frames: int, dtype: torch.dtype) -> tuple[float, int | None]:
     """A strict IoU threshold and a cap per group that give the originals' comparison."""
+    thresh = real(thresh, "the NMS threshold")
     if not 0 <= thresh <= 1:
         raise ValueError(f"the NMS threshold must be in [0, 1], got {thresh}")
     if frames > 1:
@@ -256,12 +271,13 @@ def _suppression(thresh: float, frames: int, dtype: torch.dtype) -> tuple[float,
     return (strict, None) if strict >= 0 else (0.0, 1)
 
 
-def _levels(boxes: Tensor, k_min: int, k_max: int, scale: float, level: int) -> Tensor:
-    exact = boxes.to(_working_dtype(boxes))
-    areas = (exact[:, 2::4] - exact[:, 0::4] + 1) * (exact[:, 3::4] - exact[:, 1::4] + 1)
-    if len(areas) and not areas.sum(1).min() >= 0:
-        row = int((~(areas.sum(1) >= 0)).nonzero()[0])
-        raise ValueError(f"rois must have no negative or NaN area, got {boxes[row].tolist()}")
+def _levels(boxes: Array, k_min: int, k_max: int, scale: float, level: int) -> Tensor:
+    """The originals stop at a box that shows training to have diverged, so this does too."""
+    areas = (boxes[:, 2::4] - boxes[:, 0::4] + 1) * (boxes[:, 3::4] - boxes[:, 1::4] + 1)
+    areas = areas.sum(1) if areas.shape[1] > 1 else areas
+    if areas.shape[0] and not areas.min() >= 0:
+        worst = boxes[int(areas.argmin())].tolist()
+        raise ValueError(f"rois must have no negative or NaN area, got {worst}")
     return fastanchors.assign_levels(
-        boxes, k_min, k_max, canonical_scale=scale, canonical_level=level, plus_one=True
+        as_tensor(boxes), k_min, k_max, canonical_scale=scale, canonical_level=level, plus_one=True
     )

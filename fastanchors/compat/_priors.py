@@ -1,6 +1,5 @@
 """What the drop-ins for SSD and its descendant RetinaFace share."""
 
-import functools
 from collections.abc import Sequence
 
 import torch
@@ -8,12 +7,11 @@ from torch import Tensor
 
 from fastanchors import BoxCoding, decode_boxes
 
-_cached_coding = functools.lru_cache(maxsize=16)(BoxCoding.ssd)
+from . import _codings
 
 
 def coding(variances: Sequence[float]) -> BoxCoding:
-    values = tuple([float(value) for value in variances])
-    return BoxCoding.ssd(values) if torch.compiler.is_compiling() else _cached_coding(values)
+    return _codings.cached(BoxCoding.ssd, variances)
 
 
 def default_device() -> torch.device:

@@ -1,15 +1,17 @@
 """What the YOLOv5 and YOLOv8 drop-ins share."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from .. import BoxCoding, Detections, _arguments, detections
+from fastanchors import BoxCoding, Detections, _arguments, detections
+
+from ._limits import output_limit
 
 Prediction: TypeAlias = Tensor | Sequence[Tensor]
-Classes: TypeAlias = int | Sequence[int] | Tensor | None
+Classes: TypeAlias = Any  # one class number, a collection or a tensor of them, or None
 
 _CODING = BoxCoding.decoded("centers")
 
@@ -24,7 +26,7 @@ def checked_prediction(prediction: Prediction, conf_thres: float, iou_thres: flo
     for name, threshold in (("conf_thres", conf_thres), ("iou_thres", iou_thres)):
         if not 0 <= _arguments.real(threshold, name) <= 1:
             raise ValueError(f"{name} must be in [0, 1], got {threshold}")
-    return prediction
+    return prediction.detach() if prediction.requires_grad else prediction
 
 
 def limit(value: int, name: str) -> int:
@@ -34,9 +36,16 @@ def limit(value: int, name: str) -> int:
     return count
 
 
+def cap(max_det: int | None) -> int | None:
+    return None if max_det is None else limit(max_det, "max_det")
+
+
 def class_list(classes: Classes) -> list[int] | None:
     """Both command lines take one class as a bare number."""
-    return None if classes is None else torch.as_tensor(classes).flatten().tolist()
+    if classes is None:
+        return None
+    many = isinstance(classes, (set, frozenset)) or _arguments.is_sequence(classes)
+    return [_arguments.integer(label, "classes") for label in (classes if many else [classes])]
 
 
 def suppress(
@@ -48,11 +57,14 @@ def suppress(
     classes: Classes,
     agnostic: bool,
     multi_label: bool,
-    max_det: int,
+    max_det: int | None,
     max_nms: int,
 ) -> Detections:
     """Selection and NMS on ``[N, P, ...]`` views of a prediction."""
-    max_nms = limit(max_nms, "max_nms")
+    wanted = class_list(classes)
+    if wanted is not None:  # the originals compare labels, so one that the model lacks is no error
+        wanted = [label for label in wanted if 0 <= label < scores.shape[2]]
+    max_nms, max_det = limit(max_nms, "max_nms"), cap(max_det)
     return detections(
         scores,
         boxes,
@@ -62,18 +74,17 @@ def suppress(
         iou_threshold=iou_thres,
         factors=objectness,
         best_class=not multi_label,
-        classes=class_list(classes),
+        classes=wanted,
         score_threshold=conf_thres,
         top_k=max_nms,
         nms_per="image" if agnostic else "class",
-        # The output is as long as this limit, and callers pass huge ones to mean none.
-        max_output=min(limit(max_det, "max_det"), max_nms, scores.numel()),
+        max_output=output_limit(max_det and min(max_det, max_nms), [scores]),
     )
 
 
 def kept_columns(columns: Tensor, found: Detections) -> Tensor:
     """Each detection's row of ``columns`` ``[N, P, K]``, in the detections' dtype."""
-    images = torch.arange(len(columns), device=columns.device)[:, None]
+    images = torch.arange(columns.shape[0], device=columns.device)[:, None]
     return columns[images, found.indices].to(found.boxes.dtype)
 
 

@@ -10,7 +10,7 @@ import fastanchors
 from fastanchors import AnchorGrid
 
 from . import _priors
-from ._arrays import Array, as_tensor
+from ._arrays import Array, as_array, as_tensor
 from ._priors import decode
 
 __all__ = ["PriorBox", "decode", "decode_landm", "py_cpu_nms"]
@@ -63,7 +63,10 @@ def decode_landm(pre: Tensor, priors: Tensor, variances: Sequence[float]) -> Ten
 
 def py_cpu_nms(dets: Array, thresh: float) -> list[int]:
     """NMS with +1 sizes on rows that start (x1, y1, x2, y2, score): kept rows, best first."""
-    rows = as_tensor(dets, "dets")
-    if rows.dim() != 2 or rows.shape[1] < 5:
+    rows = as_array(dets, "dets")
+    if rows.shape == (0,):
+        return []
+    if rows.ndim != 2 or rows.shape[1] < 5:
         raise ValueError(f"dets must be rows of (x1, y1, x2, y2, score), got {list(rows.shape)}")
-    return fastanchors.nms(rows.narrow(1, 0, 4), rows.select(1, 4), thresh, plus_one=True).tolist()
+    boxes, scores = as_tensor(rows[:, :4]), as_tensor(rows[:, 4])
+    return fastanchors.nms(boxes, scores, thresh, plus_one=True).tolist()

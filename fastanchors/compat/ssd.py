@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 import fastanchors
-from fastanchors import BoxCoding
+from fastanchors import BoxCoding, _arguments
 
 from . import _priors
 from ._priors import decode
+from ._tensors import floating, geometry_dtype, need_gradients
 
 __all__ = [
     "Detect",
@@ -121,9 +122,9 @@ class Detect(nn.Module):
         super().__init__()
         if not nms_thresh > 0:
             raise ValueError(f"nms_thresh must be above 0, got {nms_thresh}")
-        self.num_classes = num_classes
+        self.num_classes = _arguments.integer(num_classes, "num_classes")
         self.background_label = bkg_label
-        self.top_k = top_k
+        self.top_k = _arguments.integer(top_k, "top_k")
         self.conf_thresh = conf_thresh
         self.nms_thresh = nms_thresh
         self.variance = list(_VARIANCE)
@@ -136,7 +137,7 @@ class Detect(nn.Module):
             conf_data: probabilities, ``[N, P, C]`` or ``[N * P, C]``.
             prior_data: ``[P, 4]``.
         """
-        shape = (len(loc_data), len(prior_data), self.num_classes)
+        shape = (loc_data.shape[0], prior_data.shape[0], self.num_classes)
         if conf_data.numel() != shape[0] * shape[1] * shape[2]:
             raise ValueError(
                 f"conf_data must hold [images, priors, num_classes] = {list(shape)} values, got "
@@ -159,6 +160,7 @@ class Detect(nn.Module):
 
 def point_form(boxes: Tensor) -> Tensor:
     """Corners from ``[P, 4]`` (cx, cy, w, h)."""
+    boxes = _rows(boxes, "boxes")
     # A box's corners lie half its size from its centre.
     halves = torch.full(boxes.shape, 0.5, dtype=torch.float32, device=boxes.device)
     return fastanchors.decode_boxes(halves, boxes, _SIDES)
@@ -166,7 +168,8 @@ def point_form(boxes: Tensor) -> Tensor:
 
 def jaccard(box_a: Tensor, box_b: Tensor) -> Tensor:
     """The IoU of every pair, ``[len(box_a), len(box_b)]``, in float32 at least."""
-    dtype = torch.promote_types(torch.result_type(box_a, box_b), torch.float32)
+    box_a, box_b = _rows(box_a, "box_a"), _rows(box_b, "box_b")
+    dtype = geometry_dtype(box_a, box_b)
     # One contiguous row per coordinate keeps every step below vectorised.
     a = box_a.to(dtype).t().contiguous().unsqueeze(2)
     b = box_b.to(dtype).t().contiguous().unsqueeze(1)
@@ -178,9 +181,8 @@ def jaccard(box_a: Tensor, box_b: Tensor) -> Tensor:
 def encode(matched: Tensor, priors: Tensor, variances: Sequence[float]) -> Tensor:
     """The deltas that lead from centre-form ``priors`` to the corners ``matched``."""
     coding = _priors.coding(variances)
-    if not (torch.is_grad_enabled() and (matched.requires_grad or priors.requires_grad)):
-        return fastanchors.encode_boxes(matched, priors, coding)
-    # encode_boxes records no gradients, and the original does.
+    if not need_gradients(matched, priors):
+        return fastanchors.encode_boxes(floating(matched), priors, coding)
     low, high, center, size = matched[..., :2], matched[..., 2:], priors[..., :2], priors[..., 2:]
     deltas = torch.cat([((low + high) / 2 - center) / size, ((high - low) / size).log()], -1)
     return deltas / deltas.new_tensor(coding.variances)
@@ -190,8 +192,9 @@ def nms(
     boxes: Tensor, scores: Tensor, overlap: float = 0.5, top_k: int = 200
 ) -> tuple[Tensor, int]:
     """NMS on the best ``top_k`` boxes: the kept indices, padded with 0 to ``[P]``, and how many."""
-    kept = fastanchors.nms(boxes, scores, overlap, top_k=top_k or None)
-    return torch.constant_pad_nd(kept, (0, len(scores) - len(kept))), len(kept)
+    kept = fastanchors.nms(_rows(boxes, "boxes"), scores, overlap, top_k=top_k or None)
+    count = kept.shape[0]
+    return torch.constant_pad_nd(kept, (0, scores.shape[0] - count)), count
 
 
 def match(
@@ -214,12 +217,21 @@ def match(
     if len(truths) == 0:
         loc_t[idx], conf_t[idx] = 0, 0
         return
-    corners = point_form(priors.detach())
+    truths, corners = _rows(truths, "truths"), point_form(priors.detach())
     matches, _ = fastanchors.match_anchors(corners, truths, threshold, force="best_anchor")
     # Background priors are encoded too, against the truth that they would have without a threshold.
     nearest, _ = fastanchors.match_anchors(corners, truths, 0.0, force="best_anchor")
     loc_t[idx] = encode(truths.index_select(0, nearest.clamp_(min=0)), priors, variances)
-    conf_t[idx] = torch.constant_pad_nd(labels + 1, (1, 0)).index_select(0, matches + 1)
+    classes = torch.as_tensor(labels, device=truths.device) + 1
+    conf_t[idx] = torch.constant_pad_nd(classes, (1, 0)).index_select(0, matches + 1)
+
+
+def _rows(boxes: Tensor, name: str) -> Tensor:
+    """Floating ``[P, 4]``. An empty vector is no rows."""
+    shape = _arguments.tensor(boxes, name).shape
+    if shape[1:] != (4,) and shape != (0,):
+        raise ValueError(f"{name} must have shape [P, 4], got {list(shape)}")
+    return floating(boxes if len(shape) == 2 else boxes.view(0, 4))
 
 
 def _ssd_priors(owner: PriorBox | SSDAnchors, image_size: Any, device: torch.device) -> Tensor:
@@ -254,6 +266,6 @@ def _by_class(found: fastanchors.Detections, classes: int, top_k: int) -> Tensor
     places = torch.add(ranks, labels, alpha=top_k).mul_(labels > 0)
     places = torch.empty_like(places).scatter_(1, order, places)
     rows = torch.cat([found.scores.unsqueeze(2), found.boxes], 2)
-    output = rows.new_zeros(len(rows), classes * top_k, 5)
+    output = rows.new_zeros(rows.shape[0], classes * top_k, 5)
     output.scatter_(1, places.unsqueeze(2).expand_as(rows), rows)
-    return output.view(len(rows), classes, top_k, 5)
+    return output.view(rows.shape[0], classes, top_k, 5)

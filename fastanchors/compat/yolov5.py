@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _yolo
+from ._tensors import geometry_dtype
 
 __all__ = ["non_max_suppression"]
 
@@ -19,8 +20,8 @@ def non_max_suppression(
     classes: _yolo.Classes = None,
     agnostic: bool = False,
     multi_label: bool = False,
-    labels: Sequence[Tensor] = (),
-    max_det: int = 300,
+    labels: Sequence[Tensor] | None = (),
+    max_det: int | None = 300,
     nm: int = 0,
 ) -> list[Tensor]:
     """Each image's detections, best first: ``[k, 6 + nm]`` rows of corners, score, class, masks.
@@ -47,8 +48,8 @@ def non_max_suppression(
             f"prediction must be [N, P, 5 + classes + nm] with nm={nm}, "
             f"got {list(prediction.shape)}"
         )
-    if len(labels):
-        prediction = prediction.to(torch.promote_types(prediction.dtype, torch.float32))
+    if labels is not None and len(labels):
+        prediction = prediction.to(geometry_dtype(prediction))
         prediction = torch.cat((prediction, _label_rows(labels, prediction, num_classes)), 1)
     boxes, objectness, scores, masks = prediction.split_with_sizes((4, 1, num_classes, nm), 2)
     found = _yolo.suppress(

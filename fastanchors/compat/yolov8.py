@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from . import _yolo
+from ._tensors import geometry_dtype
 
 __all__ = ["non_max_suppression"]
 
@@ -15,7 +16,7 @@ def non_max_suppression(
     classes: _yolo.Classes = None,
     agnostic: bool = False,
     multi_label: bool = False,
-    max_det: int = 300,
+    max_det: int | None = 300,
     nc: int = 0,
     max_time_img: float = 0.05,
     max_nms: int = 30000,
@@ -80,15 +81,15 @@ def non_max_suppression(
 
 
 def _filter_finished(
-    prediction: Tensor, conf_thres: float, classes: _yolo.Classes, max_det: int
+    prediction: Tensor, conf_thres: float, classes: _yolo.Classes, max_det: int | None
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The passing rows of a model that needs no NMS, in the model's order, and their indices."""
     if prediction.shape[2] < 6:
         raise ValueError(
             f"prediction must be [N, K, 6 + extras] with end2end, got {list(prediction.shape)}"
         )
-    max_det = _yolo.limit(max_det, "max_det")
-    prediction = prediction.to(torch.promote_types(prediction.dtype, torch.float32))
+    max_det = _yolo.cap(max_det)
+    prediction = prediction.to(geometry_dtype(prediction))
     passes = prediction[..., 4] > conf_thres
     wanted = _yolo.class_list(classes)
     if wanted is not None:

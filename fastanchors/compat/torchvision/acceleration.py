@@ -33,8 +33,12 @@ def accelerate(model: Model) -> Model:
     for name, module, accelerated in switches:
         if type(module) is not accelerated:
             # Later, a wrapper around `forward` is harmless, as it wraps the accelerated one.
-            Part("", (accelerated.stock,), ("forward",)).check(module, name)
+            whole = Part("", (accelerated.stock,), ("forward",))
+            whole.check(module, name)
+            whole.check_class(module, name)
         accelerated.check_parts(module, name)
+        for part in accelerated.parts:
+            part.check_class(module, name)
     for _, module, accelerated in switches:
         module.__class__ = accelerated
     return model

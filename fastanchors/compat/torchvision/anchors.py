@@ -9,24 +9,34 @@ from torch import Tensor
 from torchvision.models.detection import anchor_utils
 from torchvision.models.detection.image_list import ImageList
 
-from ... import AnchorGrid, grid_anchors
-from .parts import Part
+from fastanchors import AnchorGrid, grid_anchors
+
+from .._tensors import geometry_dtype
+from .parts import Eager, Part
 
 _Size: TypeAlias = tuple[int, ...]
 _Tables: TypeAlias = tuple[tuple[tuple[float, ...], ...], ...]
 
+_USE_STOCK = "use torchvision's class of that name"
 
-class AnchorGenerator(anchor_utils.AnchorGenerator):
+
+class AnchorGenerator(Eager, anchor_utils.AnchorGenerator):
     """torchvision's ``AnchorGenerator``, but half-precision features get float32 anchors."""
 
+    remedy = _USE_STOCK
+
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
+        self.check_eager()
         return _per_image(corner_anchors(self, image_list, feature_maps), image_list)
 
 
-class DefaultBoxGenerator(anchor_utils.DefaultBoxGenerator):
+class DefaultBoxGenerator(Eager, anchor_utils.DefaultBoxGenerator):
     """torchvision's ``DefaultBoxGenerator``, but half-precision features get float32 boxes."""
 
+    remedy = _USE_STOCK
+
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
+        self.check_eager()
         return _per_image(default_boxes(self, image_list, feature_maps), image_list)
 
 
@@ -46,7 +56,7 @@ def corner_grid(
     generator: anchor_utils.AnchorGenerator, images: ImageList, features: Sequence[Tensor]
 ) -> AnchorGrid:
     """An ``AnchorGenerator``'s anchors, in corner form."""
-    return _corner_grid(_tables(generator.cell_anchors), *_sizes(images, features))
+    return _corner_grid(_tables(_cell_anchors(generator)), *_sizes(images, features))
 
 
 def corner_anchors(
@@ -97,10 +107,6 @@ def check_head(grid: AnchorGrid, deltas: Sequence[Tensor]) -> None:
         )
 
 
-def geometry_dtype(tensor: Tensor) -> torch.dtype:
-    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
-
-
 @lru_cache(maxsize=256)
 def _corner_grid(cells: _Tables, image: _Size, maps: tuple[_Size, ...]) -> AnchorGrid:
     if len(cells) != len(maps):
@@ -136,6 +142,15 @@ def _default_box_grid(
     rounded = torch.tensor(spans[: len(maps)], dtype=torch.float32, device="cpu").tolist()
     strides = [(height / rows, width / columns) for rows, columns in rounded]
     return AnchorGrid(cells, strides, 0.5, "centers", feature_sizes=maps)
+
+
+def _cell_anchors(generator: anchor_utils.AnchorGenerator) -> Sequence[Tensor]:
+    """A stock pass in half precision leaves the generator's table rounded. This undoes that."""
+    cells = generator.cell_anchors
+    if cells[0].dtype.itemsize >= 4:
+        return cells
+    exact = map(generator.generate_anchors, generator.sizes, generator.aspect_ratios)
+    return [new if torch.equal(new.to(old), old) else old for new, old in zip(exact, cells)]
 
 
 def _tables(levels: Sequence[Tensor]) -> _Tables:

@@ -2,26 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torchvision.models.detection import _utils
 
-from ... import BoxCoding, decode_boxes, encode_boxes
-from ...coding import AnchorForm
+from fastanchors import BoxCoding, decode_boxes, encode_boxes
+from fastanchors.coding import AnchorForm
+
+from .. import _codings
+from .._tensors import floating, geometry_dtype, need_gradients
 from .parts import Part
 
 
 class BoxCoder(_utils.BoxCoder):
-    """torchvision's ``BoxCoder``, but half-precision inputs give float32 results.
-
-    Decoding is differentiable. Encoding, which makes training targets, is not.
-    """
+    """torchvision's ``BoxCoder``, but half-precision inputs give float32 results."""
 
     def encode_single(self, reference_boxes: Tensor, proposals: Tensor) -> Tensor:
         """The ``[P, 4]`` deltas that lead from ``proposals`` to ``reference_boxes``."""
-        return encode_boxes(floating(reference_boxes), floating(proposals), coding_of(self))
+        boxes, anchors = floating(reference_boxes), floating(proposals)
+        if need_gradients(boxes, anchors):
+            dtype = geometry_dtype(boxes, anchors)
+            return super().encode_single(boxes.to(dtype), anchors.to(dtype))
+        return encode_boxes(boxes, anchors, coding_of(self))
 
     def decode_single(self, rel_codes: Tensor, boxes: Tensor) -> Tensor:
         """``[P, 4 * K]`` corners, from as many deltas and ``[P, 4]`` boxes."""
@@ -43,14 +46,8 @@ BOX_CODER = Part(
 
 def coding_of(coder: _utils.BoxCoder, anchor_form: AnchorForm = "corners") -> BoxCoding:
     """The coder's present settings."""
-    return _coding(tuple(map(float, coder.weights)), coder.bbox_xform_clip, anchor_form)
+    return _codings.cached(_coding, coder.weights, float(coder.bbox_xform_clip), anchor_form)
 
 
-def floating(boxes: Tensor) -> Tensor:
-    """torchvision's arithmetic accepts boxes of whole pixels in an integer dtype."""
-    return boxes if boxes.is_floating_point() else boxes.float()
-
-
-@lru_cache(maxsize=64)
 def _coding(weights: tuple[float, ...], max_log_size: float, anchor_form: AnchorForm) -> BoxCoding:
     return replace(BoxCoding.torchvision(weights, max_log_size), anchor_form=anchor_form)

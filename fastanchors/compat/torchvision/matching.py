@@ -5,11 +5,12 @@ from typing import Literal
 from torch import Tensor
 from torchvision.models.detection._utils import Matcher, SSDMatcher
 
-from ... import BACKGROUND, IGNORED, match_anchors
-from .coder import floating
+from fastanchors import BACKGROUND, IGNORED, match_anchors
+
+from .._tensors import floating
 from .parts import Part, customised
 
-MATCHER = Part("proposal_matcher", (Matcher, SSDMatcher), ("set_low_quality_matches_",))
+MATCHER = Part("proposal_matcher", (Matcher, SSDMatcher), ("__call__", "set_low_quality_matches_"))
 
 
 def match(matcher: Matcher, anchors: Tensor, boxes: Tensor) -> Tensor:

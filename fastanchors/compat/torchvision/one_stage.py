@@ -7,7 +7,9 @@ from torch import Tensor, nn
 from torchvision.models.detection import _utils, fcos, retinanet, ssd, ssdlite
 from torchvision.models.detection.image_list import ImageList
 
-from ... import AnchorGrid, BoxCoding, Detections, detections
+from fastanchors import AnchorGrid, BoxCoding, Detections, detections
+
+from .._limits import output_limit
 from .anchors import (
     ANCHOR_GENERATOR,
     DEFAULT_BOX_GENERATOR,
@@ -18,7 +20,6 @@ from .anchors import (
     default_boxes,
 )
 from .coder import BOX_CODER, coding_of
-from .limits import output_limit
 from .matching import MATCHER, match
 from .parts import Accelerated, Part, customised
 

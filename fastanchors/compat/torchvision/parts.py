@@ -1,14 +1,10 @@
 """Refusing what acceleration would silently change: customised parts, scripting and tracing."""
 
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
 
 import torch
 from torch import nn
-
-_NO_EXPORT = (
-    "an accelerated model cannot be scripted, traced or exported to ONNX; call "
-    "fastanchors.compat.torchvision.restore(model) first"
-)
 
 
 class Part(NamedTuple):
@@ -25,11 +21,7 @@ class Part(NamedTuple):
     methods: tuple[str, ...] = ()
 
     def check(self, owner: nn.Module, owner_name: str) -> None:
-        part, name = owner, owner_name
-        if self.path:
-            name = f"{owner_name}.{self.path}"
-            for attribute in self.path.split("."):
-                part = getattr(part, attribute)
+        part, name = self._find(owner, owner_name)
         if self.types and type(part) not in self.types:
             raise refusal(name, part, self.types)
         attributes = vars(part)
@@ -39,10 +31,40 @@ class Part(NamedTuple):
         if self.path and (attributes.get("_forward_hooks") or attributes.get("_forward_pre_hooks")):
             raise customised(name, "has forward hooks")
 
+    def check_class(self, owner: nn.Module, owner_name: str) -> None:
+        """Users also customise a model by assigning to the methods of torchvision's classes."""
+        part, name = self._find(owner, owner_name)
+        for method in self.methods:
+            # Unlike __module__, a function's globals are not copied by functools.wraps.
+            origin = getattr(getattr(type(part), method), "__globals__", {}).get("__name__", "")
+            if not origin.startswith(("torchvision.", "fastanchors.")):
+                raise customised(f"{name}.{method}", "has been replaced in its class")
 
-class Accelerated(nn.Module):
+    def _find(self, owner: nn.Module, owner_name: str) -> tuple[Any, str]:
+        if not self.path:
+            return owner, owner_name
+        return attrgetter(self.path)(owner), f"{owner_name}.{self.path}"
+
+
+class Eager(nn.Module):
+    """Refuses scripting, and tracing, which would fix the image size in the recorded program."""
+
+    remedy: ClassVar[str]
+
+    def check_eager(self) -> None:
+        if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+            self.__prepare_scriptable__()
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(
+            f"{type(self).__name__} cannot be scripted, traced or exported to ONNX; {self.remedy}"
+        )
+
+
+class Accelerated(Eager):
     """The first base of each class that stands in for one of torchvision's."""
 
+    remedy = "call fastanchors.compat.torchvision.restore(model) first"
     stock: ClassVar[type]
     parts: ClassVar[tuple[Part, ...]]
 
@@ -57,12 +79,8 @@ class Accelerated(nn.Module):
 
     def check_call(self, name: str) -> None:
         """Runs before each forward pass, since parts can be replaced after ``accelerate``."""
-        if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
-            raise RuntimeError(_NO_EXPORT)
+        self.check_eager()
         self.check_parts(self, name)
-
-    def __prepare_scriptable__(self) -> NoReturn:
-        raise RuntimeError(_NO_EXPORT)
 
 
 def refusal(name: str, part: Any, types: tuple[type, ...]) -> TypeError:
@@ -73,6 +91,6 @@ def refusal(name: str, part: Any, types: tuple[type, ...]) -> TypeError:
 
 def customised(name: str, how: str) -> TypeError:
     return TypeError(
-        f"{name} {how}, which an accelerated model would ignore. Use torchvision's own, or run "
-        "the model unaccelerated: restore(model) undoes accelerate(model)"
+        f"{name} {how}, and acceleration covers only torchvision's own. Use that, or run the "
+        "model unaccelerated: restore(model) undoes accelerate(model)"
     )

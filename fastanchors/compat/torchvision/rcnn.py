@@ -7,10 +7,12 @@ from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import RegionProposalNetwork, concat_box_prediction_layers
 from torchvision.ops import box_iou
 
-from ... import Detections, detections, encode_boxes, just_below, proposals
-from .anchors import ANCHOR_GENERATOR, check_head, corner_anchors, corner_grid, geometry_dtype
-from .coder import BOX_CODER, coding_of, floating
-from .limits import output_limit
+from fastanchors import Detections, detections, encode_boxes, just_below, proposals
+
+from .._limits import output_limit
+from .._tensors import floating, geometry_dtype
+from .anchors import ANCHOR_GENERATOR, check_head, corner_anchors, corner_grid
+from .coder import BOX_CODER, coding_of
 from .matching import MATCHER, match, matched, sampler_labels
 from .parts import Accelerated, Part, customised
 
