@@ -3,6 +3,7 @@
 A size is small or beyond the limits. One just inside them would take gigabytes.
 """
 
+import itertools
 import math
 
 import torch
@@ -44,9 +45,9 @@ def mutated_in(rng, call, parameter):
 
 def _resized(rng, call):
     """Changes one size in every tensor that has it, so that their shapes may still agree."""
-    leaves = tree_leaves(call.arguments)
-    old = pick(rng, *[size for x in leaves if isinstance(x, torch.Tensor) for size in x.shape])
-    new = pick(rng, 0, 1, 4, old + 1, 2**41)
+    shapes = [x.shape for x in tree_leaves(call.arguments) if isinstance(x, torch.Tensor)]
+    old = pick(rng, *itertools.chain(*shapes))
+    new = pick(rng, 0, 1, 4, old + 1, min(map(_vast_side, shapes)))
 
     def resize(tensor):
         if old not in tensor.shape:
@@ -56,6 +57,11 @@ def _resized(rng, call):
         return source.expand(*tensor.shape[:axis], new, *tensor.shape[axis + 1 :])
 
     return call.changed(**map_tensors(resize, call.arguments))
+
+
+def _vast_side(shape):
+    """About the longest that torch lets one of these axes be."""
+    return 2**62 // math.prod(max(side, 1) for side in shape)
 
 
 def _other(rng, schema_type, name, value):
@@ -120,5 +126,5 @@ def _other_tensor(rng, tensor):
         return tensor.to_sparse()
     shape = list(tensor.shape)
     if way > 9:
-        shape[axis] = 2**62 // math.prod(max(side, 1) for side in shape)
+        shape[axis] = _vast_side(shape)
     return tensor.narrow(axis, 0, 1).expand(shape)
