@@ -25,7 +25,7 @@ INSTRUCTION_SETS = {
         "avx2": AVX2,
         "avx512": [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"],
     },
-    "aarch64": {"neon": []},
+    "aarch64": {"neon": ["-Wno-psabi"]},
 }
 
 COMMON = ["-std=c++17", "-DTORCH_TARGET_VERSION=0x020a000000000000", f"-I{SOURCES}"]
@@ -73,15 +73,21 @@ def words(variable: str, default: str = "") -> list[str]:
     return shlex.split(os.environ.get(variable) or default)
 
 
+def kernel_flags(machine: str, instruction_set: str) -> list[str]:
+    own = INSTRUCTION_SETS[machine][instruction_set]
+    return [*COMMON, *HOST, "-Wall", "-O3", f"-DFA_ISA={instruction_set}", *own]
+
+
 class Ninja:
     """A ninja file in the making."""
 
     def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self.lines = [
             "rule compile\n  command = $tool -MD -MF $out.d -c $in -o $out\n  depfile = $out.d",
             "  deps = gcc\n  description = $out",
-            "rule link\n  command = $tool -shared $in -o $out $libraries\n  description = $out",
+            "rule link\n  command = $tool $in -o $out $libraries\n  description = $out",
         ]
 
     def compile(self, sources: list[Path], group: str, tool: list[str]) -> list[Path]:
@@ -115,13 +121,13 @@ def add_cpu(ninja: Ninja, torch: Path, nvcc: str | None) -> Path:
     # pybind11 comes first: the copy inside some torch releases refuses stable-ABI builds.
     headers = [pybind11.get_include(), sysconfig.get_path("include"), torch / "include"]
     flags = [*(f"-isystem{path}" for path in headers), f'-DFA_CUDA_MAJOR="{cuda_major(nvcc)}"']
-    tool = [*cxx, *COMMON, *HOST, "-Wall", "-O2"]
-    objects = ninja.compile(sorted(SOURCES.glob("ops/*.cpp")), "ops", [*tool, *flags, *own])
-    for name, flags in INSTRUCTION_SETS[platform.machine()].items():
-        command = [*tool, "-O3", f"-DFA_ISA={name}", *flags, *own]
+    command = [*cxx, *COMMON, *HOST, "-Wall", "-O2", *flags, *own]
+    objects = ninja.compile(sorted(SOURCES.glob("ops/*.cpp")), "ops", command)
+    for name in INSTRUCTION_SETS[platform.machine()]:
+        command = [*cxx, *kernel_flags(platform.machine(), name), *own]
         objects += ninja.compile(sorted(SOURCES.glob("cpu/*.cpp")), name, command)
     libraries = [f"-L{torch / 'lib'}", "-ltorch_cpu", *words("LDFLAGS")]
-    return ninja.link("_cpu.so", objects, cxx, libraries)
+    return ninja.link("_cpu.so", objects, [*cxx, "-shared"], libraries)
 
 
 def add_cuda(ninja: Ninja, torch: Path, nvcc: str) -> Path:
@@ -130,14 +136,14 @@ def add_cuda(ninja: Ninja, torch: Path, nvcc: str) -> Path:
     empty = ninja.folder / "empty.cpp"
     if not empty.exists():
         empty.touch()
-    stub = ninja.link(
-        "libtorch_cuda.so", [empty], words("CXX", "c++"), ["-Wl,-soname,libtorch_cuda.so"]
-    )
+    linker = [*words("CXX", "c++"), "-shared"]
+    stub = ninja.link("libtorch_cuda.so", [empty], linker, ["-Wl,-soname,libtorch_cuda.so"])
     sources = sorted([*SOURCES.glob("cuda/*.cu"), *SOURCES.glob("cuda/*.cpp")])
     flags = [*NVCC, *architecture_flags(), "-Xcompiler", ",".join(HOST), f"-I{torch / 'include'}"]
     objects = ninja.compile(sources, "cuda", [nvcc, *COMMON, *flags])
     libraries = [f"-L{torch / 'lib'}", "-ltorch_cpu", "-cudart", "shared"]
-    return ninja.link("_cuda.so", [*objects, stub], [nvcc, "-Xlinker", "--no-as-needed"], libraries)
+    linker = [nvcc, "-shared", "-Xlinker", "--no-as-needed"]
+    return ninja.link("_cuda.so", [*objects, stub], linker, libraries)
 
 
 class BuildWithNinja(build_ext):
@@ -145,11 +151,14 @@ class BuildWithNinja(build_ext):
         torch, nvcc = find_torch(), find_nvcc()
         if torch is None:
             sys.exit("fastanchors builds against torch 2.10 or later, and found none")
-        # Not the temporary folder that an editable install offers, so that rebuilds are incremental.
+        # Not an editable install's temporary folder, so that rebuilds are incremental.
         ninja = Ninja(SOURCES.parent / "build" / "kernels")
-        ninja.folder.mkdir(parents=True, exist_ok=True)
         libraries = [add_cpu(ninja, torch, nvcc)] + ([add_cuda(ninja, torch, nvcc)] if nvcc else [])
-        ninja.run()
+        try:
+            ninja.run()
+        except subprocess.CalledProcessError:
+            way_out = f" If that is {nvcc}, FASTANCHORS_CUDA=0 builds without it." if nvcc else ""
+            sys.exit(f"fastanchors did not build: see the compiler's message above.{way_out}")
         targets = [Path(self.get_ext_fullpath(f"fastanchors.{n}")) for n in ("_cpu", "_cuda")]
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         for target in targets:
@@ -158,10 +167,13 @@ class BuildWithNinja(build_ext):
             shutil.copy(library, target)
 
 
-setup(
-    setup_requires=[] if find_torch() else ["torch>=2.10"],
-    ext_modules=[
-        Extension(f"fastanchors.{name}", []) for name in ["_cpu"] + ["_cuda"] * bool(find_nvcc())
-    ],
-    cmdclass={"build_ext": BuildWithNinja},
-)
+if __name__ == "__main__":
+    setup(
+        license="MIT",
+        setup_requires=[] if find_torch() else ["torch>=2.10"],
+        ext_modules=[
+            Extension(f"fastanchors.{name}", [])
+            for name in (["_cpu", "_cuda"] if find_nvcc() else ["_cpu"])
+        ],
+        cmdclass={"build_ext": BuildWithNinja},
+    )
