@@ -12,7 +12,10 @@ _REINSTALL = "`pip install --force-reinstall --no-deps .` in the fastanchors sou
 
 def _load_cpu() -> Any:
     if torch.__version__ < (2, 10):  # type: ignore[operator]
-        raise ImportError(f"fastanchors needs torch 2.10 or later, found {torch.__version__}")
+        raise ImportError(
+            f"fastanchors needs torch 2.10 or later, found {torch.__version__}. "
+            'Run `pip install "torch>=2.10"`.'
+        )
     try:
         return importlib.import_module("._cpu", __package__)
     except ModuleNotFoundError as error:
@@ -30,8 +33,7 @@ def _load_cpu() -> Any:
 
 def _load_cuda() -> str:
     """Registers the CUDA kernels and returns "", or returns why not and how to get them."""
-    built = next(Path(__file__).parent.glob("_cuda*.so"), None)
-    if built is None:
+    if not native.cuda_major:
         return (
             "it was built without nvcc, or with FASTANCHORS_CUDA=0. "
             f"Put nvcc on PATH and run {_REINSTALL}"
@@ -45,8 +47,10 @@ def _load_cuda() -> str:
             f"it was built with CUDA {native.cuda_major}, but torch uses {torch.version.cuda}. "
             f"Put the nvcc of CUDA {major} on PATH and run {_REINSTALL}"
         )
+    cpu_library = Path(native.__file__)
+    cuda_library = cpu_library.with_name(cpu_library.name.replace("_cpu", "_cuda"))
     try:
-        entry = ctypes.CDLL(str(built)).fastanchors_cuda_backend
+        entry = ctypes.CDLL(str(cuda_library)).fastanchors_cuda_backend
     except OSError as error:
         return f"its CUDA library did not load: {error}. Rebuild it with {_REINSTALL}"
     entry.restype = ctypes.c_void_p
