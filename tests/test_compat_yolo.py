@@ -48,6 +48,8 @@ def plain(
         values = image[:, 5:] * image[:, 4:5] if version is yolov5 else image[:, 5:]
         scores, extras = values[:, :CLASSES], values[:, CLASSES:]
         chosen = scores > conf_thres
+        if version is yolov5:
+            chosen &= image[:, 4:5] > conf_thres
         if not multi_label:
             chosen &= torch.arange(CLASSES) == scores.argmax(1, keepdim=True)
         if classes is not None:
@@ -143,6 +145,11 @@ def test_results_have_no_gradients(version):
 def test_validation_mode_output():
     rows = scene()
     assert_equal(yolov5.non_max_suppression((rows, ["maps"]), labels=None), plain(yolov5, rows)[0])
+
+
+def test_yolov5_tests_the_objectness_itself(device):
+    rows = torch.tensor([[[9.0, 9, 4, 4, 0.25, 3], [50, 50, 4, 4, 0.5, 1]]], device=device)
+    assert yolov5.non_max_suppression(rows)[0].tolist() == [[48, 48, 52, 52, 0.5, 0]]
 
 
 def test_yolov5_known_objects(device):

@@ -1,8 +1,4 @@
-"""Runs the code of docs/recipes.md and docs/drop-ins.md against each project's own results."""
-
-import re
-from pathlib import Path
-from types import SimpleNamespace
+"""Runs the code of docs/recipes.md against each project's own results."""
 
 import pytest
 import torch
@@ -11,20 +7,13 @@ import torchvision
 import fastanchors
 from fastanchors.compat import ssd
 
+from .pages import run_page
 from .support.parity import assert_close, assert_identical
-
-
-def run_page(name):
-    page = Path(__file__).parents[1] / "docs" / name
-    names = {}
-    for block in re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL):
-        exec(compile(block, str(page), "exec"), names)
-    return SimpleNamespace(**names)
 
 
 @pytest.fixture(scope="module")
 def recipes():
-    return run_page("recipes.md")
+    return run_page("docs/recipes.md")
 
 
 def levels(data, prefix, device):
@@ -40,14 +29,6 @@ def assert_found(found, boxes, scores, labels=None):
     assert_close(found.scores[:, None], scores[:, None])
     if labels is not None:
         assert_identical(found.labels, labels.long())
-
-
-def test_drop_ins_page():
-    torch.manual_seed(0)
-    page = run_page("drop-ins.md")
-    assert page.detections.shape == (2, 21, 200, 5)
-    assert (page.rois.shape, page.probs.shape) == ((300, 13), (300, 1))
-    assert_identical(torch.cat(page.rois_per_level)[page.idx_restore], page.output.rois())
 
 
 def test_detectron2_rpn(device, golden, recipes):

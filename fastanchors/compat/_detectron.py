@@ -94,9 +94,9 @@ def map_rois_to_fpn_levels(
     rois: Array, k_min: int, k_max: int, canonical_scale: float = 224, canonical_level: int = 4
 ) -> Array:
     """Each box's or tube's pyramid level, as a float. A negative or NaN area raises ValueError."""
-    boxes = widened(as_rows(rois, "rois"))
+    boxes = as_tensor(as_rows(rois, "rois"))
     levels = _levels(boxes, k_min, k_max, canonical_scale, canonical_level)
-    return like(levels.double() if boxes.dtype.itemsize == 8 else levels.float(), boxes)
+    return like(levels.to(geometry_dtype(boxes)), rois)
 
 
 def box_results_with_nms_and_limit(
@@ -177,13 +177,13 @@ def distribute(
         joined, back into ``rois``.
     """
     rows = as_rows(rois, "rois", extra_columns=1)
-    boxes, arrays = widened(rows[:, 1:]), library(rows)
-    levels = like(_levels(boxes, k_min, k_max, canonical_scale, canonical_level), rows)
-    members = [arrays.where(levels == level)[0] for level in range(int(k_min), int(k_max) + 1)]
-    order = arrays.concatenate(members)
+    levels = _levels(as_tensor(rows[:, 1:]), k_min, k_max, canonical_scale, canonical_level)
+    levels, arrays = like(levels.byte(), rows), library(rows)  # bytes sort fastest
+    order = stable_order(levels)
     restore = arrays.empty_like(order, dtype=arrays.int32)
     restore[order] = places(restore)
-    return [take(rows, level) for level in members], restore
+    counts = arrays.bincount(levels, minlength=int(k_max) + 1).tolist()[int(k_min) :]
+    return split(take(rows, order), counts), restore
 
 
 class ProposalLayer(nn.Module):
@@ -271,13 +271,13 @@ def _suppression(thresh: float, frames: int, dtype: torch.dtype) -> tuple[float,
     return (strict, None) if strict >= 0 else (0.0, 1)
 
 
-def _levels(boxes: Array, k_min: int, k_max: int, scale: float, level: int) -> Tensor:
+def _levels(boxes: Tensor, k_min: int, k_max: int, scale: float, level: int) -> Tensor:
     """The originals stop at a box that shows training to have diverged, so this does too."""
-    areas = (boxes[:, 2::4] - boxes[:, 0::4] + 1) * (boxes[:, 3::4] - boxes[:, 1::4] + 1)
-    areas = areas.sum(1) if areas.shape[1] > 1 else areas
-    if areas.shape[0] and not areas.min() >= 0:
-        worst = boxes[int(areas.argmin())].tolist()
-        raise ValueError(f"rois must have no negative or NaN area, got {worst}")
+    # With this epsilon every area reaches level 1, but a negative or NaN one.
+    valid = fastanchors.assign_levels(boxes, 0, 1, epsilon=1.0, plus_one=True)
+    if valid.count_nonzero().item() < boxes.shape[0]:
+        row = boxes[valid.argmin()].tolist()
+        raise ValueError(f"rois must have no negative or NaN area, got {row}")
     return fastanchors.assign_levels(
-        as_tensor(boxes), k_min, k_max, canonical_scale=scale, canonical_level=level, plus_one=True
+        boxes, k_min, k_max, canonical_scale=scale, canonical_level=level, plus_one=True
     )

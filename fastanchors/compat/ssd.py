@@ -171,11 +171,13 @@ def jaccard(box_a: Tensor, box_b: Tensor) -> Tensor:
     box_a, box_b = _rows(box_a, "box_a"), _rows(box_b, "box_b")
     dtype = geometry_dtype(box_a, box_b)
     # One contiguous row per coordinate keeps every step below vectorised.
-    a = box_a.to(dtype).t().contiguous().unsqueeze(2)
-    b = box_b.to(dtype).t().contiguous().unsqueeze(1)
-    width, height = (torch.minimum(a[2:], b[2:]) - torch.maximum(a[:2], b[:2])).clamp_(min=0)
-    shared = width * height
-    return shared / ((a[2:] - a[:2]).prod(0) + (b[2:] - b[:2]).prod(0) - shared)
+    low_a, high_a = box_a.t().contiguous().to(dtype).view(2, 2, box_a.shape[0], 1).unbind()
+    low_b, high_b = box_b.t().contiguous().to(dtype).view(2, 2, 1, box_b.shape[0]).unbind()
+    sides = (torch.minimum(high_a, high_b) - torch.maximum(low_a, low_b)).relu_()
+    shared, area_a, area_b = [
+        torch.mul(*each.unbind()) for each in (sides, high_a - low_a, high_b - low_b)
+    ]
+    return shared / (area_a + area_b - shared)
 
 
 def encode(matched: Tensor, priors: Tensor, variances: Sequence[float]) -> Tensor:
@@ -183,6 +185,8 @@ def encode(matched: Tensor, priors: Tensor, variances: Sequence[float]) -> Tenso
     coding = _priors.coding(variances)
     if not need_gradients(matched, priors):
         return fastanchors.encode_boxes(floating(matched), priors, coding)
+    dtype = geometry_dtype(matched, priors)
+    matched, priors = matched.to(dtype), priors.to(dtype)
     low, high, center, size = matched[..., :2], matched[..., 2:], priors[..., :2], priors[..., 2:]
     deltas = torch.cat([((low + high) / 2 - center) / size, ((high - low) / size).log()], -1)
     return deltas / deltas.new_tensor(coding.variances)

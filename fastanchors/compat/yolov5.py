@@ -31,7 +31,7 @@ def non_max_suppression(
     Args:
         prediction: ``[N, P, 5 + C + nm]``: cx, cy, w, h, objectness, class probabilities and mask
             coefficients. Of a list or tuple, the first item.
-        conf_thres: a candidate's objectness times its class probability is above this.
+        conf_thres: a candidate's objectness, and that times its class score, are above this.
         iou_thres: a box goes when its IoU with a kept one is above this.
         classes: return only these classes.
         agnostic: let boxes of different classes suppress each other.
