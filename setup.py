@@ -131,19 +131,18 @@ def add_cpu(ninja: Ninja, torch: Path, nvcc: str | None) -> Path:
 
 
 def add_cuda(ninja: Ninja, torch: Path, nvcc: str) -> Path:
-    # _cuda must name libtorch_cuda.so, which a CPU-only torch lacks. An empty stand-in does for
-    # linking, and is not shipped.
-    empty = ninja.folder / "empty.cpp"
-    if not empty.exists():
-        empty.touch()
+    # _cuda must name libtorch_cuda.so, which a CPU-only torch lacks. A stand-in with the one
+    # function that it calls does for linking, and is not shipped.
+    source = ninja.folder / "stand_in.cpp"
+    if not source.exists():
+        source.write_text('extern "C" void aoti_torch_get_current_cuda_stream() {}\n')
     linker = [*words("CXX", "c++"), "-shared"]
-    stub = ninja.link("libtorch_cuda.so", [empty], linker, ["-Wl,-soname,libtorch_cuda.so"])
+    stand_in = ninja.link("libtorch_cuda.so", [source], linker, ["-Wl,-soname,libtorch_cuda.so"])
     sources = sorted([*SOURCES.glob("cuda/*.cu"), *SOURCES.glob("cuda/*.cpp")])
     flags = [*NVCC, *architecture_flags(), "-Xcompiler", ",".join(HOST), f"-I{torch / 'include'}"]
     objects = ninja.compile(sources, "cuda", [nvcc, *COMMON, *flags])
-    libraries = [f"-L{torch / 'lib'}", "-ltorch_cpu", "-cudart", "shared"]
-    linker = [nvcc, "-shared", "-Xlinker", "--no-as-needed"]
-    return ninja.link("_cuda.so", [*objects, stub], linker, libraries)
+    options = ["--no-device-link", "-cudart", "shared", "-Xlinker", "-z,defs"]
+    return ninja.link("_cuda.so", [*objects, stand_in], [nvcc, "-shared"], options)
 
 
 class BuildWithNinja(build_ext):
