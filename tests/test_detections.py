@@ -165,6 +165,18 @@ def test_selection_with_every_order_of_scores(device, ranking, order):
     check_exactly(device, "detections", **call, best_class=True, max_output=40)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize("ranking", ["none", "sigmoid", "softmax", "sqrt"])
+@pytest.mark.parametrize("order", [scenes.tied, scenes.one_blob], ids=scenes.name_of)
+def test_one_image_that_threads_share(device, ranking, order):
+    scores = scenes.scores(scenes.seeded(22), 1, 33001, 20, order=order) * 8 - 4
+    call = selection(scores, ranking)
+    for name in {"scores", "deltas", "factors"} & set(call):
+        call[name] = as_levels(call[name], [(91, 110), (1, 2971)], [3, 1], "split")
+    check_exactly(device, "detections", **call, top_k=300, top_k_per="level")
+    check_exactly(device, "detections", **call, top_k=300, best_class=True, score_threshold=0.01)
+
+
 @pytest.mark.parametrize("ranking", RANKINGS)
 @pytest.mark.parametrize("logit", [-100.0, -87.5, -3.0, 0.0, 2.0, 9.0, 16.0])
 def test_scores_next_to_the_threshold(device, ranking, logit):
@@ -173,6 +185,8 @@ def test_scores_next_to_the_threshold(device, ranking, logit):
     scores = torch.full((1, 300, 3), -200.0)
     scores[..., 0] = 0
     scores[..., 1] = logit + scenes.normal(rng, 300, scale=1e-6) * max(1, math.exp(logit - 2))
+    if ranking.startswith("plain"):
+        scores /= 32  # Beside a factor, class values are probabilities.
     factors = scenes.tensor(rng.choice([1, 1.0000001, 30], (1, 300, 1)))
     call = selection(scores, ranking, factors) | {"classes": [1]}
     everything = check_exactly(device, "detections", **call).scores[0]
@@ -187,6 +201,16 @@ def test_thresholds_at_the_ends_of_the_sigmoid(device, threshold):
     for ranking in ("sigmoid", "product"):
         call = selection(logits.view(1, -1, 1), ranking, torch.full((1, 10), 200.0))
         check_exactly(device, "detections", **call, score_threshold=threshold)
+
+
+@pytest.mark.parametrize("classes", [1, 40])
+@pytest.mark.parametrize(("ranking", "factor"), [("plain_product", 0.25), ("plain_sqrt", 0.0625)])
+def test_a_factor_must_itself_pass_the_threshold(device, ranking, factor, classes):
+    """Only a class value above 1 shows it."""
+    factors = torch.tensor([[factor / 2, factor, factor * 1.001, math.nan, 1]])
+    call = selection(torch.full((1, 5, classes), 9.0), ranking, factors) | {"classes": [0]}
+    assert check(device, "detections", **call, score_threshold=0.25).indices.tolist() == [[4, 2]]
+    assert check(device, "detections", **call).indices.tolist() == [[4, 2, 1, 0]]
 
 
 def test_a_lone_sigmoid_ranks_by_logit(device):

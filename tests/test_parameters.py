@@ -18,7 +18,7 @@ WITHOUT_EFFECT = {
     "decode_points": {*LIMITS, "bins", "kind"},
 }
 # They must agree with each other or with a shape, so changing one alone may only be refused.
-BOUND = {"anchors_per_cell", "bins", "frames", "device"}
+BOUND = {"anchors_per_cell", "bins", "feature_sizes", "frames", "device"}
 
 
 def effect_of(name, parameter):

@@ -53,6 +53,9 @@ def detections(
     head = _read_head(scores, deltas, factors, anchors, coding, feature_sizes, frames)
     probabilities, ranks = _score(head, activation, factor_mode)
     candidates = above(probabilities, score_threshold)
+    if head.factors is not None:
+        factor_alone = _combined(1.0, head.factors, activation, factor_mode)
+        candidates &= above(factor_alone, score_threshold)
     candidates &= _wanted_classes(head.values, background, best_class, classes)
     images, _, num_classes = head.values.shape
     sizes = size_table((0, 0) if image_sizes is None else image_sizes, ranks).expand(images, 3)
@@ -210,10 +213,13 @@ def _score(head: _Head, activation: Activation, factor_mode: str) -> tuple[Tenso
         scores = scores.sigmoid() if activation == "sigmoid" else scores.softmax(-1)
     if head.factors is None:
         return scores, head.values if activation == "sigmoid" else scores
-    scores = scores * (head.factors if activation == "none" else head.factors.sigmoid())
-    if factor_mode == "sqrt":
-        scores = scores.sqrt()
+    scores = _combined(scores, head.factors, activation, factor_mode)
     return scores, scores
+
+
+def _combined(scores: Tensor | float, factors: Tensor, activation: Activation, mode: str) -> Tensor:
+    product = scores * (factors if activation == "none" else factors.sigmoid())
+    return product.sqrt() if mode == "sqrt" else product
 
 
 def _wanted_classes(

@@ -142,7 +142,7 @@ def large_engine_call(rng):
 def _head_values(rng, call, *shape):
     values = scenes.scores(rng, *shape, order=pick(rng, *[scenes.distinct] * 8, *scenes.ORDERS))
     if call["activation"] == "none":
-        return values - 0.5 if rng.random() < 0.2 else values
+        return pick(rng, values, values, values, values - 0.5, values * 3)
     return (values - pick(rng, 0.5, 0.8)) * pick(rng, 4, 10, 60, 300)
 
 
