@@ -40,13 +40,13 @@ class TubeProposer(nn.Module):
 
 
 def make_clip() -> tuple[Tensor, Tensor]:
-    """Bright ellipses that drift over noise: frames ``[T, 3, H, W]`` and tubes ``[G, 4 * T]``."""
+    """Two ellipses that drift over noise: frames ``[T, 3, H, W]`` and tubes ``[G, 4 * T]``."""
     clip = 0.2 * torch.rand(FRAMES, 3, SIZE, SIZE)
     radii = 9 + 6 * torch.rand(SHAPES, 1, 2)
     steps = torch.arange(FRAMES).view(1, FRAMES, 1) - (FRAMES - 1) / 2
-    centers = (
-        19 + (SIZE - 38) * torch.rand(SHAPES, 1, 2) + steps * (8 * torch.rand(SHAPES, 1, 2) - 4)
-    )
+    offset = functional.normalize(torch.randn(1, 1, 2), dim=2) * (20 + 9 * torch.rand(()))
+    middles = SIZE / 2 + torch.cat([offset, -offset])  # on opposite sides, so that they stay apart
+    centers = middles + steps * (8 * torch.rand(SHAPES, 1, 2) - 4)
     pixels = torch.stack(torch.meshgrid(*[torch.arange(SIZE)] * 2, indexing="xy"), -1)
     for path, radius in zip(centers, radii):
         inside = ((pixels - path.view(FRAMES, 1, 1, 2)) / radius).norm(dim=-1) < 1
@@ -102,9 +102,12 @@ def draw(clip: Tensor, tubes: Tensor, scores: Tensor, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=300, help="training steps, one clip each")
+    parser.add_argument("--steps", type=int, default=500, help="training steps, one clip each")
     parser.add_argument("--output", type=Path, default=Path("tubes.png"))
     arguments = parser.parse_args()
+    if arguments.steps < 1:
+        parser.error(f"--steps must be at least 1, got {arguments.steps}")
+    arguments.output.parent.mkdir(parents=True, exist_ok=True)
 
     torch.manual_seed(0)
     clip, _ = make_clip()
