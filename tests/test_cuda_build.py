@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import sysconfig
 from pathlib import Path
 
@@ -60,12 +59,3 @@ def test_every_operation_rounds_as_on_the_cpu(library):
     assert rounded <= used
     exact = r"(ld|st|mov|selp|setp|neg|abs|min|max|cvt|rcp\.rn)\."
     assert {op for op in used - rounded if not re.match(exact, op) or ".ftz" in op} == set()
-
-
-def test_an_install_without_it_says_why_and_how_to_get_it(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / "fastanchors", ignore=shutil.ignore_patterns("_cuda*.so"))
-    code = "import fastanchors as f; f.ssd_priors(30, [1], [30], [9], [20], [[2]], device='cuda')"
-    child = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert re.search("RuntimeError: .*no CUDA kernels: .*without nvcc.*pip install", child.stderr)

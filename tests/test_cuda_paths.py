@@ -158,11 +158,11 @@ def test_a_table_that_takes_two_launches(check):
 
 
 def test_more_items_than_a_small_cards_grid_has_threads(check):
-    sides = [260, 30]
+    sides = [730, 30]
     maps = [(side, side) for side in sides]
     anchors = check("grid_anchors", {"grid": pyramid(sides), "feature_sizes": maps})
-    deltas = scenes.normal(scenes.seeded(13), len(anchors), 4)
-    call = {"deltas": deltas, "anchors": anchors, "coding": BoxCoding.torchvision()}
+    deltas = scenes.normal(scenes.seeded(13), 200_000, 4)
+    call = {"deltas": deltas, "anchors": anchors[-200_000:], "coding": BoxCoding.torchvision()}
     check("decode_boxes", call)
 
 

@@ -5,22 +5,45 @@
 namespace fastanchors::cuda {
 namespace {
 
-// An item is one frame of one anchor.
+// Finding an anchor's site costs more than writing it, so a thread goes on down a strip of rows.
+constexpr int kStripRows = 8;
+
+// A level's strips, numbered as anchors are.
+struct Strips {
+  LevelShape shape;
+};
+
+// An item is one frame of one strip.
 template <class Real>
-struct PlaceAnchor {
+struct PlaceAnchors {
   GridAnchorsParams<Real> params;
+  Strips strips[kMaxLevels];
 
   FA_DEVICE void operator()(int64_t item) const {
     const Grid& grid = params.grid;
-    const int64_t anchor = grid.frames == 1 ? item : item / grid.frames;
-    const GridLevel& level = grid.levels[level_of(grid.levels, grid.num_levels, anchor)];
-    const Site site = level.shape.site(anchor);
-    const int frame = int(item - anchor * grid.frames), columns = form_columns(grid.form);
+    const int64_t strip = grid.frames == 1 ? item : item / grid.frames;
+    const int frame = int(item - strip * grid.frames), columns = form_columns(grid.form);
+    const int number = level_of(strips, grid.num_levels, strip);
+    const GridLevel& level = grid.levels[number];
+    Site site = strips[number].shape.site(strip);
+    site.y *= kStripRows;
+    const int32_t end = site.y + lesser(level.shape.height - site.y, kStripRows);
+    const int64_t step = int64_t(level.shape.width) * level.shape.slots * grid.frames;
+    int64_t place = level.shape.anchor(site) * grid.frames + frame;
     const auto value = [&](int column) { return grid.value<Real>(level, site, frame, column); };
-    if (columns == 4)
-      return store_box<Real>(params.out, item, {value(0), value(1), value(2), value(3)});
-    for (int column = 0; column < columns; ++column)
-      params.out[item * columns + column] = value(column);
+
+    if (columns == 4) {
+      const Real first = value(0), third = value(2);
+      for (; site.y < end; ++site.y, place += step) {
+        store_box<Real>(params.out, place, {first, value(1), third, value(3)});
+      }
+      return;
+    }
+    for (; site.y < end; ++site.y, place += step) {
+      for (int column = 0; column < columns; ++column) {
+        params.out[place * columns + column] = value(column);
+      }
+    }
   }
 };
 
@@ -28,10 +51,15 @@ struct PlaceAnchor {
 
 template <class Real>
 void grid_anchors(const GridAnchorsParams<Real>& params, Runtime& runtime) {
-  int64_t anchors = 0;
-  for (int l = 0; l < params.grid.num_levels; ++l) anchors += params.grid.levels[l].shape.size();
-  PlaceAnchor<Real> op{params};
-  run_elementwise(op, anchors * params.grid.frames, &op.params.grid.cells, runtime);
+  PlaceAnchors<Real> op{params, {}};
+  int64_t strips = 0;
+  for (int l = 0; l < params.grid.num_levels; ++l) {
+    LevelShape& shape = op.strips[l].shape = params.grid.levels[l].shape;
+    shape.height = int32_t(ceil_div<int64_t>(shape.height, kStripRows));
+    shape.first = strips;
+    strips += shape.size();
+  }
+  run_elementwise(op, strips * params.grid.frames, &op.params.grid.cells, runtime);
 }
 
 template void grid_anchors(const GridAnchorsParams<float>&, Runtime&);
