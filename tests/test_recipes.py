@@ -142,7 +142,6 @@ def test_retinaface(device, golden, recipes):
     assert_close(points, data["out_dets"][:, 5:])
 
 
-@pytest.mark.large
 @pytest.mark.parametrize("name", ["retinaface_crowd", "retinaface_ordinary"])
 def test_trained_retinaface(device, heads, recipes, name):
     data = heads(name)
@@ -224,7 +223,6 @@ def test_efficientdet(device, golden, recipes):
     assert_found(rows, expected[:, :4] / scale, expected[:, 4], expected[:, 5] - 1)
 
 
-@pytest.mark.large
 def test_trained_nanodet(device, heads, recipes):
     data = heads("nanodet_coco_416_b4")
     found = recipes.nanodet(data["cls"].to(device), data["reg"].to(device))
