@@ -16,6 +16,11 @@ FA_INLINE Box<V> splat_box(const Box<ScalarOf<V>>& box) {
 }
 
 template <class V>
+FA_INLINE V corner(const Box<V>& box, int index) {
+  return index == 0 ? box.x1 : index == 1 ? box.y1 : index == 2 ? box.x2 : box.y2;
+}
+
+template <class V>
 FA_INLINE V side(V low, V high, ScalarOf<V> plus) {
   return (high - low) + plus;
 }

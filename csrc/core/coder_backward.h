@@ -13,115 +13,135 @@ struct CoderBackwardParams {
   Real* grad_anchors;         // [item, anchor column], still to be summed; null if not wanted
 };
 
-template <class Real>
+template <class V>
 struct AxisGradient {
-  Pair<Real> deltas;
-  Extent<Real> anchor;
+  Pair<V> deltas;
+  Extent<V> anchor;
 };
 
-template <class Real>
-FA_INLINE bool within(Real value, Real low, Real high) {
-  return (value >= low) & (value <= high);
+// `grad` where `value` is within its limits, and else 0.
+template <class V>
+FA_INLINE V if_within(V value, ScalarOf<V> low, ScalarOf<V> high, V grad) {
+  return ((value >= low) & (value <= high)) ? grad : V{};
 }
 
-template <class Real>
-FA_INLINE AxisGradient<Real> decode_axis_backward(const Coding<Real>& coding, int axis,
-                                                  const Pair<Real>& deltas,
-                                                  const Extent<Real>& anchor,
-                                                  const Pair<Real>& grad) {
+template <class V>
+FA_INLINE AxisGradient<V> decode_axis_backward(const Coding<ScalarOf<V>>& coding, int axis,
+                                               const Pair<V>& deltas, const Extent<V>& anchor,
+                                               const Pair<V>& grad) {
+  using Real = ScalarOf<V>;
   const Real variance0 = coding.variances[axis], variance1 = coding.variances[axis + 2];
-  const Real scaled0 = scaled_delta(coding, axis, deltas.first);
-  const Real scaled1 = scaled_delta(coding, axis + 2, deltas.second);
-  const Real grad_center = grad.first + grad.second;
+  const V scaled0 = scaled_delta(coding, axis, deltas.first);
+  const V scaled1 = scaled_delta(coding, axis + 2, deltas.second);
+  const V grad_center = grad.first + grad.second;
   if (coding.kind == CodingKind::Distance) {
     return {{-grad.first * anchor.size * variance0, grad.second * anchor.size * variance1},
-            {grad_center, grad.second * scaled1 - grad.first * scaled0, 0}};
+            {grad_center, grad.second * scaled1 - grad.first * scaled0, V{}}};
   }
 
-  const Real shift = center_shift(coding, axis, deltas.first, anchor);
-  const Real grad_shift = within(shift, -coding.max_shift, coding.max_shift) ? grad_center : 0;
-  const Real grad_size = Real(0.5) * (grad.second - grad.first);
-  const Real ratio = size_ratio(coding, axis, deltas.second);
-  AxisGradient<Real> result{{0, 0}, {grad_center, grad_size * ratio, 0}};
+  const V shift = center_shift(coding, axis, deltas.first, anchor);
+  const V grad_shift = if_within(shift, -coding.max_shift, coding.max_shift, grad_center);
+  const V grad_size = Real(0.5) * (grad.second - grad.first);
+  const V ratio = size_ratio(coding, axis, deltas.second);
+  AxisGradient<V> result{{V{}, V{}}, {grad_center, grad_size * ratio, V{}}};
 
   if (coding.is_yolo()) {
-    const Real position = sigmoid(deltas.first);
-    result.deltas.first = grad_shift * anchor.stride * variance0 * (position * (1 - position));
+    const V position = sigmoid(deltas.first);
+    result.deltas.first =
+        grad_shift * anchor.stride * variance0 * (position * (Real(1) - position));
     result.anchor.stride = grad_shift * (position - Real(0.5)) * variance0;
   } else {
     result.deltas.first = grad_shift * anchor.size * variance0;
     result.anchor.size += grad_shift * scaled0;
   }
 
-  Real slope = variance1;  // of the ratio
+  V slope = splat<V>(variance1);  // of the ratio
   if (coding.kind == CodingKind::YoloV5) {
-    slope = 2 * ratio * (1 - sigmoid(deltas.second));
+    slope = Real(2) * ratio * (Real(1) - sigmoid(deltas.second));
   } else if (coding.kind != CodingKind::Linear) {
-    slope = within(scaled1, coding.min_log_size, coding.max_log_size) ? ratio * variance1 : 0;
+    slope = if_within<V>(scaled1, coding.min_log_size, coding.max_log_size, ratio * variance1);
   }
   result.deltas.second = grad_size * anchor.size * slope;
   return result;
 }
 
-template <class Real>
-FA_INLINE void store_anchor_gradient(const CoderBackwardParams<Real>& params, const Item& item,
-                                     int axis, const Extent<Real>& grad) {
-  if (params.grad_anchors == nullptr) return;
-  const AnchorForm form = params.forward.coding.form;
-  Real* out = params.grad_anchors + item.number * form_columns(form) + axis;
+// `put(i, value)` takes the gradient of the anchor's column i.
+template <class V, class Put>
+FA_INLINE void anchor_extent_backward(AnchorForm form, int axis, const Extent<V>& grad, Put put) {
   if (form == AnchorForm::Corners) {
-    out[0] = Real(0.5) * grad.center - grad.size;
-    out[2] = Real(0.5) * grad.center + grad.size;
+    put(axis, ScalarOf<V>(0.5) * grad.center - grad.size);
+    put(axis + 2, ScalarOf<V>(0.5) * grad.center + grad.size);
     return;
   }
-  out[0] = grad.center;
-  if (form != AnchorForm::Points) out[2] = grad.size;
-  if (form == AnchorForm::Strided) out[4] = grad.stride;
+  put(axis, grad.center);
+  if (form != AnchorForm::Points) put(axis + 2, grad.size);
+  if (form == AnchorForm::Strided) put(axis + 4, grad.stride);
 }
 
-// Passes the gradient of delta `index`, whose value is `delta`, on to its channels.
-template <class Real>
-FA_INLINE void store_delta_gradient(const Coding<Real>& coding, int index,
-                                    const RowReader<Real>& channel, Real delta, Real grad,
-                                    Real* out) {
+// Passes the gradient of delta `index`, whose value is `delta`, on to put(channel, value).
+template <class V, class Channel, class Put>
+FA_INLINE void read_delta_backward(const Coding<ScalarOf<V>>& coding, int index, Channel channel,
+                                   V delta, V grad, Put put) {
   const int first = coding.channel(index);
-  if (coding.bins == 1) {
-    out[first] = grad;
-    return;
-  }
-  const auto logit = [&](int64_t bin) { return channel(first + bin); };
-  const Softmax<Real> distribution = softmax<Real>(coding.bins, logit);
+  if (coding.bins == 1) return put(first, grad);
+  const auto logit = [&](int64_t bin) { return channel(first + int(bin)); };
+  const Softmax<V> distribution = softmax<V>(coding.bins, logit);
   for (int bin = 0; bin < coding.bins; ++bin) {
-    out[first + bin] = grad * distribution.probability(logit(bin)) * (Real(bin) - delta);
+    put(first + bin, grad * distribution.probability(logit(bin)) * (ScalarOf<V>(bin) - delta));
   }
+}
+
+// The counterpart of decode_box, and of clipping to `size` if `clips`.
+template <class V, class Channel, class Column, class PutChannel, class PutColumn>
+FA_INLINE void decode_box_backward(const Coding<ScalarOf<V>>& coding, bool clips,
+                                   const ImageSize<ScalarOf<V>>& size, const Box<V>& grad_box,
+                                   Channel channel, Column column, PutChannel put_channel,
+                                   PutColumn put_column) {
+  for (int axis = 0; axis < 2; ++axis) {
+    const Pair<V> deltas{read_delta<V>(coding, axis, channel),
+                         read_delta<V>(coding, axis + 2, channel)};
+    const Extent<V> anchor = anchor_extent<V>(coding, axis, column);
+    Pair<V> grad{corner(grad_box, axis), corner(grad_box, axis + 2)};
+    if (clips) {
+      const ScalarOf<V> limit = (axis ? size.height : size.width) - coding.plus;
+      const Pair<V> ends = decode_axis(coding, axis, deltas, anchor);
+      grad = {if_within(ends.first, 0, limit, grad.first),
+              if_within(ends.second, 0, limit, grad.second)};
+    }
+    const AxisGradient<V> result = decode_axis_backward(coding, axis, deltas, anchor, grad);
+    read_delta_backward(coding, axis, channel, deltas.first, result.deltas.first, put_channel);
+    read_delta_backward(coding, axis + 2, channel, deltas.second, result.deltas.second,
+                        put_channel);
+    anchor_extent_backward(coding.form, axis, result.anchor, put_column);
+  }
+}
+
+// Writes row `number` of a dense table, or nothing if the table is null.
+template <class Real>
+struct RowWriter {
+  Real* table;
+  int64_t number, width;
+
+  FA_INLINE void operator()(int column, Real value) const {
+    if (table) table[number * width + column] = value;
+  }
+};
+
+template <class Real>
+FA_INLINE RowWriter<Real> anchor_writer(const CoderBackwardParams<Real>& params, const Item& item) {
+  return {params.grad_anchors, item.number, form_columns(params.forward.coding.form)};
 }
 
 template <class Real>
 FA_INLINE void decode_box_backward_item(const CoderBackwardParams<Real>& params, const Item& item) {
   const CoderParams<Real>& forward = params.forward;
-  const Coding<Real>& coding = forward.coding;
-  const auto channel = item_reader<Real>(forward.values, item, 4 * coding.bins);
-  const auto grad_of = item_reader<Real>(params.grad, item, 4);
-  const auto column = anchor_reader(forward, item);
-  Real* out = params.grad_values + item.number * 4 * coding.bins;
-
-  for (int axis = 0; axis < 2; ++axis) {
-    const Pair<Real> deltas{read_delta<Real>(coding, axis, channel),
-                            read_delta<Real>(coding, axis + 2, channel)};
-    const Extent<Real> anchor = anchor_extent<Real>(coding, axis, column);
-    Pair<Real> grad{grad_of(axis), grad_of(axis + 2)};
-    if (forward.clip.given) {
-      const ImageSize<Real> size = forward.clip.template of<Real>(item.image);
-      const Real limit = (axis ? size.height : size.width) - coding.plus;
-      const Pair<Real> ends = decode_axis(coding, axis, deltas, anchor);
-      if (!within<Real>(ends.first, 0, limit)) grad.first = 0;
-      if (!within<Real>(ends.second, 0, limit)) grad.second = 0;
-    }
-    const AxisGradient<Real> result = decode_axis_backward(coding, axis, deltas, anchor, grad);
-    store_delta_gradient(coding, axis, channel, deltas.first, result.deltas.first, out);
-    store_delta_gradient(coding, axis + 2, channel, deltas.second, result.deltas.second, out);
-    store_anchor_gradient(params, item, axis, result.anchor);
-  }
+  const int64_t width = 4 * forward.coding.bins;
+  const auto grad = item_reader<Real>(params.grad, item, 4);
+  decode_box_backward<Real>(
+      forward.coding, forward.clip.given, forward.clip.template of<Real>(item.image),
+      {grad(0), grad(1), grad(2), grad(3)}, item_reader<Real>(forward.values, item, width),
+      anchor_reader(forward, item), RowWriter<Real>{params.grad_values, item.number, width},
+      anchor_writer(params, item));
 }
 
 template <class Real>
@@ -135,8 +155,9 @@ FA_INLINE void decode_point_backward_item(const CoderBackwardParams<Real>& param
     const int channel = axis ^ coding.swap;
     const Real grad = grad_of(axis), size = anchor_extent<Real>(coding, axis, column).size;
     params.grad_values[2 * item.number + channel] = grad * size * coding.variances[axis];
-    store_anchor_gradient<Real>(params, item, axis,
-                                {grad, grad * scaled_delta(coding, axis, delta(channel)), 0});
+    anchor_extent_backward<Real>(coding.form, axis,
+                                 {grad, grad * scaled_delta(coding, axis, delta(channel)), 0},
+                                 anchor_writer(params, item));
   }
 }
 

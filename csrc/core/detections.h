@@ -50,12 +50,18 @@ struct Scoring {
     return activation == Activation::None ? raw : sigmoid(raw);
   }
 
-  // The score, from an activated class value and an activated factor.
+  // Whether an anchor with this activated factor gives candidates: a probability of 1 must pass.
+  template <class V>
+  FA_INLINE auto admits(V factor) const {
+    return (factor_mode == FactorMode::Sqrt ? square_root(factor) : factor) >= min_score;
+  }
+
+  // The score, from an activated class value and an activated factor. NaN if it is not admitted.
   template <class V>
   FA_INLINE V combine(V probability, V factor) const {
     if (factor_mode == FactorMode::None) return probability;
-    return factor_mode == FactorMode::Product ? probability * factor
-                                              : square_root(probability * factor);
+    const V product = probability * (admits(factor) ? factor : splat<V>(NAN));
+    return factor_mode == FactorMode::Product ? product : square_root(product);
   }
 
   template <class V>

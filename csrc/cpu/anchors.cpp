@@ -7,15 +7,21 @@
 namespace fastanchors::FA_ISA {
 namespace {
 
-// Writes a cell's even or odd columns.
-template <class Real>
-FA_INLINE void fill_axis(const Grid& grid, const GridLevel& level, int y, int x, int axis,
-                         Real* out) {
+// Rows of a level whose odd columns are computed at once.
+constexpr int64_t kBand = 64;
+
+// Writes the even columns of a range of cells in a row, or the odd ones of those in a column.
+template <int axis, class Real>
+FA_INLINE void fill_axis(const Grid& grid, const GridLevel& level, Range cells, int64_t pitch,
+                         Real* __restrict out) {
   const int columns = form_columns(grid.form);
   for (int slot = 0; slot < level.shape.slots; ++slot) {
     for (int frame = 0; frame < grid.frames; ++frame, out += columns) {
       for (int column = axis; column < columns; column += 2) {
-        out[column] = grid.value<Real>(level, {y, x, slot}, frame, column);
+        Real* to = out + column;
+        for (int i = int(cells.begin); i < cells.end; ++i, to += pitch) {
+          *to = grid.value<Real>(level, {axis ? i : 0, axis ? 0 : i, slot}, frame, column);
+        }
       }
     }
   }
@@ -27,26 +33,37 @@ void fill_rows(const Grid& grid, const GridLevel level, Range rows, Scratch<Real
   constexpr int lanes = kLanes<Real>;
   const int64_t width = int64_t(grid.frames) * form_columns(grid.form);
   const int64_t cell = level.shape.slots * width, length = level.shape.width * cell;
-  Real* first_row = out + level.shape.first * width + rows.begin * length;
-  for (int x = 0; x < level.shape.width; ++x) fill_axis(grid, level, 0, x, 0, first_row + x * cell);
+  Real* const first_row = out + level.shape.first * width + rows.begin * length;
+  fill_axis<0>(grid, level, {0, level.shape.width}, cell, first_row);
 
-  // One cell's odd columns, continued so that a vector can start at any of them.
-  Real* pattern = spare.reserve(cell + lanes);
+  // For each row, one cell's odd columns, continued so that a vector can start at any of them.
+  const int64_t pitch = cell + lanes, advance = lanes % cell;
+  Real* const patterns = spare.reserve(std::min(kBand, rows.size()) * pitch);
   const auto odd = gather<Real>([](int i) { return Real(i & 1); }) > Real(0);
-  const int64_t advance = lanes % cell;
-  for (int64_t y = rows.begin; y < rows.end; ++y) {
-    fill_axis(grid, level, int(y), 0, 1, pattern);
-    for (int i = 1; i < lanes; i += 2) pattern[cell + i] = pattern[i];
-    Real* row = first_row + (y - rows.begin) * length;
-    int64_t at = 0, phase = 0;
-    for (; at + lanes <= length; at += lanes) {
-      store(row + at, Vec<Real>(odd ? load(pattern + phase) : load(first_row + at)));
-      phase += advance;
-      phase -= phase >= cell ? cell : 0;
+  const int64_t last = length - lanes, last_phase = last % cell;
+  Real* row = first_row;
+  for (int64_t top = rows.begin; top < rows.end; top += kBand) {
+    const Range band{top, std::min(top + kBand, rows.end)};
+    Real* const end = patterns + band.size() * pitch;
+    fill_axis<1>(grid, level, band, pitch, patterns);
+    for (int i = 1; i < lanes; i += 2) {
+      for (Real* pattern = patterns; pattern < end; pattern += pitch)
+        pattern[cell + i] = pattern[i];
     }
-    for (; at < length; at += 2, phase += 2) {
-      row[at] = first_row[at];
-      row[at + 1] = pattern[phase + 1];
+    for (const Real* pattern = patterns; pattern < end; pattern += pitch, row += length) {
+      const auto blend = [&](int64_t at, int64_t phase) {
+        store(row + at, Vec<Real>(odd ? load(pattern + phase) : load(first_row + at)));
+      };
+      if (last < 0) {
+        for (int64_t at = 0; at < length; ++at) row[at] = at % 2 ? pattern[at] : first_row[at];
+        continue;
+      }
+      // A branch, as it is predicted, and a conditional move would make each step wait for the
+      // last.
+      for (int64_t at = 0, phase = 0; at < last; phase -= cell) {
+        for (; at < last && phase < cell; at += lanes, phase += advance) blend(at, phase);
+      }
+      blend(last, last_phase);
     }
   }
 }

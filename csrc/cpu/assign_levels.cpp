@@ -11,7 +11,7 @@ void assign_levels(const AssignLevelsParams<Real>& params, Runtime& runtime) {
       const Real* boxes =
           read_rows(params.boxes, tile.image, tile.first, tile.rows, columns, spare);
       int64_t* out = params.out + tile.image * params.rows + tile.first;
-      for_each_vector<Real>(tile.rows, [&](int64_t, auto lane) {
+      for_each_vector<Real>(tile.rows, [&](int64_t, auto lane) FA_BODY {
         const Vec<Real> levels = fractional_level<Vec<Real>>(params, [&](int frame) {
           return load_boxes<Real>([&](int i) { return boxes + lane(i) * columns + 4 * frame; });
         });

@@ -87,7 +87,7 @@ class AnchorTile {
   AnchorTile(const MatchAnchorsParams<Real>& params, int64_t image)
       : params_(params), image_(image), boxes_(kVectors * params.frames) {}
 
-  FA_FLATTEN void load(int64_t tile) {
+  void load(int64_t tile) {
     const int frames = params_.frames;
     first = tile * kTile;
     size = std::min(kTile, params_.num_anchors - first);
@@ -119,7 +119,7 @@ class AnchorTile {
   }
 
   // Fills `ious`, and returns their lane-wise maximum.
-  FA_FLATTEN V compare(const Truths<Real>& truths, int64_t truth) {
+  V compare(const Truths<Real>& truths, int64_t truth) {
     const int frames = params_.frames;
     const Real plus = params_.plus;
     const Box<Real>* tube = &truths.frames[truth * frames];

@@ -1,12 +1,15 @@
 #include <vector>
 
 #include "cpu/kernels.h"
+#include "cpu/parts.h"
 #include "cpu/read.h"
 #include "cpu/scan.h"
-#include "cpu/suppress.h"
 
 namespace fastanchors::FA_ISA {
 namespace {
+
+// Among more boxes than the cache holds, each is fetched so many candidates ahead.
+constexpr int64_t kCachedBoxes = 1 << 15, kAhead = 48;
 
 template <class Real>
 void load_candidates(const NmsParams<Real>& params, int64_t image, const Key<Real>* keys,
@@ -17,9 +20,13 @@ void load_candidates(const NmsParams<Real>& params, int64_t image, const Key<Rea
   Real* boxes = ranked.boxes.data() + first * width;
   if (frames == 1 && view.column_stride == 1 && holds<Real>(view)) {
     const Real* rows = view.as<Real>() + view.offset(image, 0);
-    for (int64_t i = 0; i < count; ++i) {
-      memcpy(boxes + 4 * i, rows + key_index(keys[i]) * view.row_stride, sizeof(Box<Real>));
+    const auto row = [&](int64_t i) { return rows + key_index(keys[i]) * view.row_stride; };
+    int64_t i = 0;
+    for (const int64_t end = params.count > kCachedBoxes ? count - kAhead : 0; i < end; ++i) {
+      __builtin_prefetch(row(i + kAhead));
+      memcpy(boxes + 4 * i, row(i), sizeof(Box<Real>));
     }
+    for (; i < count; ++i) memcpy(boxes + 4 * i, row(i), sizeof(Box<Real>));
   } else {
     for (int64_t i = 0; i < count; ++i) {
       for (int frame = 0; frame < frames; ++frame) {
@@ -66,8 +73,10 @@ Ranked<Real> nms_image(const NmsParams<Real>& params, int64_t image, Runtime& ru
   const auto load = [&](const Key<Real>* keys, int64_t count, Ranked<Real>& ranked) {
     load_candidates(params, image, keys, count, ranked);
   };
-  return suppress<Real>(selection.keys(), selection.size(), params.suppression, params.grouped,
-                        load, runtime);
+  const double work = kSuppressNanoseconds * double(selection.size());
+  return suppress_in_parts<Real>(selection.keys(), selection.size(), params.suppression,
+                                 params.grouped, load,
+                                 params.images == 1 ? threads_for(runtime, work) : 1, runtime);
 }
 
 }  // namespace

@@ -55,6 +55,13 @@ struct Hits {
     count += mask != 0;
   }
 
+  FA_INLINE bool cover(int64_t size) const {
+    if (count * kWord < size) return false;
+    uint32_t common = masks[count - 1] | (size % kWord ? ~0u << size % kWord : 0);
+    for (int i = 0; i < count - 1; ++i) common &= masks[i];
+    return common == ~0u;
+  }
+
   template <class Real>
   FA_INLINE Hits(const Real* values, int64_t size, Real floor) {
     constexpr int lanes = kLanes<Real>;
@@ -88,6 +95,12 @@ void scan_run(const MapView& view, const Axis run, int64_t offset, int64_t index
     const Real floor = std::max(guess, selection.floor(base));
     const Hits hits(values, size, floor);
     if (hits.count == 0) continue;
+    const bool all_pass =
+        !scoring.filtered && (floor > threshold.certain || !scoring.ranks_by_logit());
+    if (all_pass && hits.cover(size)) {
+      selection.offer_run(values, size, base, step);
+      continue;
+    }
     const auto offer_if = [&](auto passes) {
       selection.offer(std::min<int64_t>(size, hits.count * kWord), [&](auto add) {
         for (int i = 0; i < hits.count; ++i) {
@@ -98,7 +111,7 @@ void scan_run(const MapView& view, const Axis run, int64_t offset, int64_t index
         }
       });
     };
-    if (!scoring.filtered && (floor > threshold.certain || !scoring.ranks_by_logit())) {
+    if (all_pass) {
       offer_if([](Real, uint32_t) { return true; });
     } else {
       offer_if([&](Real value, uint32_t own) {
@@ -134,11 +147,10 @@ Real guess_floor(const MapView& view, int64_t count, int64_t k, ForEachRun for_e
 
 // Calls visit(strip) over a range of a level's cells.
 template <class Visit>
-void for_each_strip(HeadLevel& level, int64_t image, Range cells, Visit visit) {
+void for_each_strip(const HeadLevel& level, int64_t image, Range cells, Visit visit) {
   const int64_t width = level.shape.width;
   bool even = true;
-  for (MapView* view : {&level.scores, &level.factors}) {
-    if (width == 1) view->x_stride = view->y_stride;
+  for (const MapView* view : {&level.scores, &level.factors}) {
     even &= level.shape.height == 1 || view->y_stride == width * view->x_stride;
   }
   for (int64_t cell = cells.begin; cell < cells.end;) {
@@ -157,6 +169,10 @@ void scan_level(const HeadLevel& whole, int64_t image, const Scoring<Real>& scor
                 int64_t parts, Selection<Real>& selection) {
   if (selection.k() == 0 || std::isnan(scoring.min_score)) return;
   HeadLevel level = whole;
+  // A single column is one strip, whose cells lie a row apart.
+  for (MapView* view : {&level.scores, &level.factors}) {
+    if (level.shape.width == 1) view->x_stride = view->y_stride;
+  }
   const Range cells = Range::share(int64_t(level.shape.height) * level.shape.width, part, parts);
   const auto strips = [&](auto visit) { for_each_strip(level, image, cells, visit); };
   if (scoring.activation == Activation::Softmax || scoring.factor_mode != FactorMode::None ||

@@ -61,8 +61,7 @@ class AnchorScanner {
       tile_.size = std::min(rest.size, height);
       floor_ =
           std::max(threshold_.possible, selection_.floor(uint32_t(tile_.first_anchor * classes_)));
-      set_bounds();
-      by_rows ? scan_rows() : scan_planes();
+      if (set_bounds()) by_rows ? scan_rows() : scan_planes();
       rest.size -= tile_.size;
       rest.first_anchor += tile_.size * rest.step;
       rest.scores += tile_.size * rest.score_stride;
@@ -76,8 +75,9 @@ class AnchorScanner {
     store(out + tile_.size, V{});
   }
 
-  // The least head value that can give an anchor a score of `floor_`.
-  void set_bounds() {
+  // The least head value that can give an anchor a score of `floor_`, or NaN if none can.
+  // Returns whether any anchor has a chance.
+  bool set_bounds() {
     const bool has_factor = scoring_.factor_mode != FactorMode::None;
     const bool is_softmax = scoring_.activation == Activation::Softmax;
     if (has_factor) copy_column(level_.factors, tile_.factors, tile_.factor_stride, factors_);
@@ -91,11 +91,14 @@ class AnchorScanner {
     const V common = is_softmax ? logit_bound(splat<V>(floor_), -1) : splat<V>(floor_);
     const Real product = scoring_.factor_mode == FactorMode::Sqrt ? floor_ * floor_ : floor_;
     const bool bounded = floor_ > Real(1e-15) && floor_ < Real(1e15);
+    uint32_t any = 0;
     for (int64_t at = 0; at < tile_.size; at += lanes) {
       V bound = common;
+      auto admitted = V{} == V{};
       if (has_factor) {
         const V factor = scoring_.activate_factor(load(factors_ + at));
         store(factors_ + at, factor);
+        admitted = scoring_.admits(factor);
         const V needed = (product * Real(1 - 1e-5)) / factor;
         bound = scoring_.activation == Activation::None ? (needed > Real(1e-30) ? needed : none)
                                                         : logit_bound(needed, -1);
@@ -107,8 +110,10 @@ class AnchorScanner {
       } else if (is_softmax) {
         bound = none;
       }
-      store(bounds_ + at, bound);
+      store(bounds_ + at, V(admitted ? bound : splat<V>(NAN)));
+      any |= mask_bits(admitted);
     }
+    return any != 0;
   }
 
   // For classes that lie side by side.
@@ -116,24 +121,31 @@ class AnchorScanner {
     int32_t passed[kTile + lanes];
     int64_t count = 0;
     const int64_t width = foreground_.size(), stride = tile_.score_stride;
-    RowView rows{scores_, tile_.scores, stride, 1};
     const bool in_place = holds<Real>(scores_);
-    const Real* table = in_place ? scores_.as<Real>() + tile_.scores
-                                 : read_rows(rows, 1, 0, tile_.size, classes_, widened_);
+    Real* const widened = in_place ? nullptr : widened_.reserve(tile_.size * classes_);
+    const Real* table = in_place ? scores_.as<Real>() + tile_.scores : widened;
     const int64_t pitch = in_place ? stride : classes_;
-    for (int32_t i = 0; i < tile_.size; ++i) {
+    // A factor usually rules out most rows, so fetching them ahead would be wasted.
+    const int64_t ahead = scoring_.factor_mode == FactorMode::None ? (tile_.size + 4) * pitch : 0;
+    const auto visit = [&](int32_t i) FA_BODY {
+      if (widened) copy_run(scores_, tile_.scores + i * stride, 1, classes_, widened + i * pitch);
       const Real* row = table + i * pitch + foreground_.begin;
       const V none = splat<V>(-infinity<Real>());
       V even = max_of(load(row + width - lanes), none), odd = none;
       int64_t at = 0;
       for (; at + 2 * lanes < width; at += 2 * lanes) {
-        __builtin_prefetch(row + at + (tile_.size + 4) * pitch);
+        __builtin_prefetch(row + at + ahead);
         even = max_of(load(row + at), even);
         odd = max_of(load(row + at + lanes), odd);
       }
       if (at + lanes < width) odd = max_of(load(row + at), odd);
       passed[count] = i;
       count += mask_bits(max_of(even, odd) >= bounds_[i]) != 0;
+    };
+    for (int32_t first = 0; first < tile_.size; first += lanes) {
+      const V bounds = load(bounds_ + first);
+      for_each_bit(mask_bits(bounds == bounds) & first_lanes<Real>(tile_.size - first),
+                   [&](int i) FA_BODY { visit(first + i); });
     }
 
     for (int64_t first = 0; first < count; first += lanes) {

@@ -37,6 +37,15 @@ class Selection {
     size_ = end - keys();
   }
 
+  // Takes values whose indices are evenly spaced, in a loop that the compiler vectorises. Any that
+  // are worse than the cutoff go with the next cut.
+  FA_INLINE void offer_run(const Real* values, int64_t count, uint32_t index, uint32_t step) {
+    if (size_ + count > room_) make_room(count);
+    Key<Real>* end = keys() + size_;
+    for (int64_t i = 0; i < count; ++i, index += step) end[i] = make_key(values[i], index);
+    size_ += count;
+  }
+
   void offer_all(const Selection& other) {
     offer(other.size(), [&](auto add) { std::for_each_n(other.keys(), other.size(), add); });
   }

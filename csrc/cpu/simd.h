@@ -34,8 +34,8 @@
 #define FA_INTRINSIC(x86, neon) neon
 #endif
 
-// Inlines everything that a hot loop calls, lambdas included.
-#define FA_FLATTEN __attribute__((flatten))
+// For a lambda that is the body of a hot loop, and too long for the compiler to inline unasked.
+#define FA_BODY __attribute__((always_inline))
 
 namespace fastanchors {
 namespace FA_ISA {
@@ -241,6 +241,19 @@ FA_INLINE void store_boxes(Row row, const Box<Vec<Real>>& boxes) {
       store(row(i), Box<Real>{boxes.x1[i], boxes.y1[i], boxes.x2[i], boxes.y2[i]});
     }
   }
+}
+
+// A vector of consecutive boxes in another order of the lanes, which takes fewer instructions.
+// Only `store_shuffled` knows that order.
+FA_INLINE Box<Vec<float>> load_shuffled(const float* from) {
+  constexpr int lanes = kLanes<float>;
+  return detail::transpose(
+      {load(from), load(from + lanes), load(from + 2 * lanes), load(from + 3 * lanes)});
+}
+
+FA_INLINE void store_shuffled(float* to, const Box<Vec<float>>& boxes) {
+  const Box<Vec<float>> rows = detail::transpose(boxes);
+  for (int i = 0; i < 4; ++i) store(to + i * kLanes<float>, corner(rows, i));
 }
 
 // Calls block(first, lane) for each vector of [0, count). `lane(i)` is the element in lane i; the

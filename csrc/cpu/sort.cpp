@@ -69,7 +69,8 @@ void sort_keys(AnyKey* keys, int64_t count, AnyKey* spare) {
     high = std::max(high, keys[i]);
   }
   const int span = bit_length(high - low);
-  const int wanted = std::min({span, bit_length(uint64_t(count)) + 8, 3 * kMaxDigitBits});
+  const int length = bit_length(uint64_t(count));
+  const int wanted = std::min({span, length + 8, 2 * length - 2, 3 * kMaxDigitBits});
   const int passes = wanted > 2 * kMaxDigitBits ? 3 : 2, bits = (wanted + passes - 1) / passes;
   const int shift = std::max(span - passes * bits, 0);
   (passes == 2 ? sort_by_digits<2, AnyKey> : sort_by_digits<3, AnyKey>)(keys, count, spare, low,

@@ -19,7 +19,7 @@ std::vector<uint32_t> list_by_group(const int64_t* ids, int64_t count, uint32_t*
   std::vector<uint32_t> table(size_t(1) << bits), ends, founders;
   Scratch<uint32_t> groups(count);
   for (int64_t row = 0; row < count; ++row) {
-    size_t slot = uint64_t(ids[row] ^ ids[row] >> 32) * 0x9e3779b97f4a7c15u >> (64 - bits);
+    size_t slot = hash_id(ids[row]) >> (64 - bits);
     while (table[slot] && ids[founders[table[slot] - 1]] != ids[row]) {
       slot = (slot + 1) & (table.size() - 1);
     }
@@ -95,14 +95,11 @@ int64_t next_round(int64_t done, int64_t left, int64_t kept, int64_t cap) {
 template <class Real>
 Ranked<Real> suppress(Key<Real>* keys, int64_t count, const Suppression<Real>& rule, bool grouped,
                       Load<Real> load, Runtime& runtime) {
-  const int64_t width = 4 * rule.frames;
   const int64_t cap = grouped ? rule.max_output : std::min(rule.max_output, rule.max_per_group);
   Ranked<Real> ranked;
   for (int64_t done = 0; done < count && ranked.size < cap;) {
     const int64_t kept = ranked.size, size = next_round(done, count - done, kept, cap);
-    ranked.keys.reserve(kept + size, kept);
-    ranked.boxes.reserve((kept + size) * width, kept * width);
-    if (grouped) ranked.groups.reserve(kept + size, kept);
+    ranked.reserve(size, rule.frames, grouped);
 
     Key<Real>* round = keys + done;
     partition_best(round, count - done, size);

@@ -15,7 +15,17 @@ struct Ranked {
   Scratch<Key<Real>> keys;
   Scratch<Real> boxes;      // [candidate, frame, 4]
   Scratch<int64_t> groups;  // only when there are groups
+
+  // Makes room for `more` candidates after those that it holds.
+  void reserve(int64_t more, int frames, bool grouped) {
+    keys.reserve(size + more, size);
+    boxes.reserve((size + more) * 4 * frames, size * 4 * frames);
+    if (grouped) groups.reserve(size + more, size);
+  }
 };
+
+// Its high bits depend on all of a group's id.
+FA_INLINE uint64_t hash_id(int64_t id) { return uint64_t(id ^ id >> 32) * 0x9e3779b97f4a7c15u; }
 
 // load(keys, count, ranked) appends those of `count` sorted candidates that have a valid box. It is
 // called on successive runs of the order, and there is room for them all.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <initializer_list>
+#include <limits>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
@@ -92,7 +93,10 @@ template <class Real>
 Real min_score_above(std::optional<double> threshold) {
   if (!threshold) return -infinity<Real>();
   const Real rounded = Real(not_nan(*threshold, "score_threshold"));
-  return rounded == infinity<Real>() ? Real(NAN) : std::nextafter(rounded, infinity<Real>());
+  if (rounded == infinity<Real>()) return Real(NAN);
+  // Under torch.set_flush_denormal(True), the number after 0 compares as 0.
+  const Real next = std::nextafter(rounded, infinity<Real>());
+  return next > rounded ? next : std::numeric_limits<Real>::min();
 }
 
 }  // namespace fastanchors

@@ -1,0 +1,116 @@
+// The candidates of one NMS, laid out for a kept box to sweep them a vector at a time.
+#pragma once
+
+#include "core/nms.h"
+#include "cpu/scratch.h"
+
+namespace fastanchors::FA_ISA {
+
+// Some of a table's tubes, best first.
+template <class Real>
+struct Members {
+  const Real* table;     // [row, frame, 4], all finite
+  const uint32_t* rows;  // null for the first `size` rows
+  int64_t size;
+  int64_t width;  // 4 * frames
+
+  FA_INLINE int64_t row(int64_t member) const { return rows ? rows[member] : member; }
+  FA_INLINE const Real* operator[](int64_t member) const { return table + row(member) * width; }
+};
+
+template <class Real>
+FA_INLINE Box<Real> box_at(const Real* values) {
+  return {values[0], values[1], values[2], values[3]};
+}
+
+// A bit for each place of a field.
+template <class Real>
+class Marks {
+  static constexpr int lanes = kLanes<Real>;
+
+ public:
+  explicit Marks(int64_t places) : blocks_(divide_up(places, lanes)) {
+    std::fill_n(blocks_.data(), divide_up(places, lanes), 0);
+  }
+
+  FA_INLINE bool has(uint32_t place) const { return blocks_[place / lanes] >> place % lanes & 1; }
+  FA_INLINE uint16_t* blocks() const { return blocks_.data(); }
+
+  // Calls visit(i) in order for each i below `count` whose place(i) has no mark when its turn
+  // comes, until that returns false. Most have one long before, and are passed over without a
+  // branch.
+  template <class Place, class Visit>
+  FA_INLINE void for_each_unmarked(int64_t count, Place place, Visit visit) const {
+    constexpr int64_t kAhead = 32;
+    for (int64_t first = 0; first < count; first += kAhead) {
+      uint32_t open = 0;
+      for (int64_t i = std::min(first + kAhead, count); i-- > first;) {
+        open = 2 * open + !has(place(i));
+      }
+      for (; open != 0; open &= open - 1) {
+        const int64_t i = first + __builtin_ctz(open);
+        if (!has(place(i)) && !visit(i)) return;
+      }
+    }
+  }
+
+ private:
+  Scratch<uint16_t> blocks_;
+};
+
+template <class Real, bool Tubes>
+class Field {
+  using V = Vec<Real>;
+  static constexpr int lanes = kLanes<Real>;
+
+ public:
+  // Member i goes to place(i).
+  template <class Place>
+  FA_INLINE Field(const Members<Real> members, const Suppression<Real>& rule, Place place)
+      : frames_(rule.frames), threshold_(rule.iou_threshold), plus_(rule.plus) {
+    const int count = frames();
+    const int64_t size = divide_up(members.size, lanes) * count;
+    Box<V>* const blocks = blocks_.reserve(size);
+    std::fill_n(blocks + size - count, count, Box<V>{});
+    // Boxes are put in place whole, and then each block is turned into vectors.
+    for (int64_t i = 0; i < members.size; ++i) {
+      const uint32_t at = place(i);
+      for (int frame = 0; frame < count; ++frame) {
+        Real* block = reinterpret_cast<Real*>(&blocks[int64_t(at / lanes) * count + frame]);
+        memcpy(block + 4 * (at % lanes), members[i] + 4 * frame, sizeof(Box<Real>));
+      }
+    }
+    for (Box<V>* block = blocks; block < blocks + size; ++block) {
+      *block = load_boxes<Real>([&](int i) { return reinterpret_cast<Real*>(block) + 4 * i; });
+    }
+  }
+
+  FA_INLINE int frames() const { return Tubes ? frames_ : 1; }
+
+  // Calls runs(sweep), where sweep(begin, end) marks what `tube` suppresses among those places. It
+  // may mark others that it suppresses too.
+  template <class Runs>
+  FA_INLINE void sweep(const Real* tube, const Marks<Real>& marks, Runs runs) const {
+    const Box<V> first = splat_box<V>(box_at(tube));
+    const auto own = [&](int frame) {
+      return frame ? splat_box<V>(box_at(tube + 4 * frame)) : first;
+    };
+    const Box<V>* const blocks = blocks_.data();
+    uint16_t* const bits = marks.blocks();
+    const Real threshold = threshold_, plus = plus_;
+    const int count = frames();
+    runs([&](uint32_t begin, uint32_t end) FA_BODY {
+      for (int64_t block = begin / lanes; block * lanes < end; ++block) {
+        const auto other = [&](int frame) { return blocks[block * count + frame]; };
+        bits[block] |= mask_bits(tube_iou<V>(count, own, other, plus) > threshold);
+      }
+    });
+  }
+
+ private:
+  int frames_;
+  Real threshold_, plus_;
+  Scratch<Box<V>> blocks_;  // [block, frame]
+};
+
+}  // namespace fastanchors::FA_ISA
