@@ -14,7 +14,7 @@ import torch
 from .case import Case, Settings
 from .cases import SUITES, suite_cases
 from .measure import Result, measure
-from .record import Record, describe_machine
+from .record import Record
 from .table import table, worst_first
 
 
@@ -25,6 +25,8 @@ def main() -> int:
         parser.error("--threads and --seconds must be positive")
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch sees none")
+    if options.docs and (options.k.pattern or options.ours_only or options.threads > 1):
+        parser.error("--docs takes whole suites, with their peers, on one thread")
     settings = Settings(
         options.device, options.threads, options.seed, options.ours_only, options.seconds
     )
@@ -38,15 +40,20 @@ def main() -> int:
     if options.list:
         print("\n".join(f"{s}: {case.name}" for s, cases in chosen.items() for case in cases))
         return 0
-    record = Record(settings.device, describe_machine(settings), {})
-    print(record.machine)
+    if options.docs:
+        from .report import publish  # it alone needs matplotlib
+    record = Record.begin(settings)
+    print(record.heading())
     for suite, cases in chosen.items():
         results = [_run(case, settings) for case in cases]
         record.suites[suite] = worst_first(results) if suite == "wide" else results
         print(f"\n{suite}\n\n{table(record.suites[suite])}", flush=True)
         if options.json:
             record.save(options.json)
-    return int(any(result.failure for results in record.suites.values() for result in results))
+    failed = any(result.failure for results in record.suites.values() for result in results)
+    if options.docs:
+        publish(record)
+    return int(failed)
 
 
 def _run(case: Case, settings: Settings) -> Result:
@@ -76,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, help="of the scenes, and of the wide suite's shapes")
     add("--seconds", type=float, default=Settings.seconds, help="of timing per contender")
     add("--json", type=Path, metavar="FILE", help="also write the results there")
+    add("--docs", action="store_true", help="write the figures and the chart into the docs")
     add("--ours-only", action="store_true", help="skip the peers, the reference and their checks")
     add("--list", action="store_true", help="name the cases without running them")
     return parser

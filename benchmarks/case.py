@@ -1,7 +1,9 @@
 """What a benchmark case is made of."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -30,7 +32,7 @@ class Settings:
     threads: int = 1
     seed: int = 0
     ours_only: bool = False
-    seconds: float = 0.3
+    seconds: float = 0.2
 
     def generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(self.seed)
@@ -41,16 +43,33 @@ class Contender:
     """One way to do a case's work.
 
     Attributes:
-        call: what is timed.
+        call: what is checked and, without a ``stream``, timed.
         view: brings its result into the form in which results are compared. It is not timed.
         threads: torch's thread count during the call, if not the run's.
         capturable: whether a CUDA graph can hold the call.
+        stream: is timed in place of ``call``: the same on another input each time.
     """
 
     call: Call
     view: Callable[[Any], Any] = lambda result: result
     threads: int | None = None
     capturable: bool = False
+    stream: Call | None = None
+
+    @classmethod
+    def cycling(
+        cls,
+        function: Callable[..., Any],
+        inputs: Sequence[Sequence[Any]],
+        view: Callable[[Any], Any] = lambda result: result,
+    ) -> "Contender":
+        """``function`` on each of ``inputs`` in turn, since a processor can learn a small one."""
+        results = itertools.starmap(function, itertools.cycle(inputs))
+        return cls(partial(function, *inputs[0]), view, stream=partial(next, results))
+
+    @property
+    def timed(self) -> Call:
+        return self.stream or self.call
 
 
 Peers: TypeAlias = dict[str, Callable[[], Contender]]
@@ -75,7 +94,7 @@ class Work:
         agreement: the share of two results that is the same.
         peers: each peer's set-up, which may raise :class:`Unavailable`.
         reference: the same call on ``fastanchors.reference``, where that is not too slow.
-        expected: the result that came with a trained detector's outputs.
+        expected: a known result: a trained detector's own, or on a GPU the CPU's.
         tied_agreement: replaces ``agreement`` for peers where the order of equal scores decides.
         yardsticks: timed but not compared: the floor, or our own call on other inputs.
         targets: the ratios to reach.
@@ -96,10 +115,11 @@ class Work:
 
 @dataclass(frozen=True)
 class Case:
-    """A row of the table. Its inputs are made only when it runs."""
+    """A row of the table, whose inputs are made when it runs. ``threads`` overrides the run's."""
 
     name: str
     build: Callable[[Settings], Work]
+    threads: int | None = None
 
 
 def case(name: str, build: Callable[..., Work], *arguments: Any, **options: Any) -> Case:

@@ -5,7 +5,7 @@ import pytest
 from .case import Settings
 from .cases import SUITES, suite_cases
 from .measure import Result
-from .record import describe_machine
+from .record import Record
 from .table import table
 
 _RESULTS = pytest.StashKey[list[Result]]()
@@ -34,4 +34,4 @@ def pytest_terminal_summary(
 ) -> None:
     if rows := config.stash.get(_RESULTS, []):
         terminalreporter.section("ratios")
-        terminalreporter.write_line(f"{describe_machine(Settings())}\n\n{table(rows)}")
+        terminalreporter.write_line(f"{Record.begin(Settings()).heading()}\n\n{table(rows)}")

@@ -6,7 +6,17 @@ import torch
 
 from . import timing
 from .agreement import REQUIRED
-from .case import FASTEST, OURS, REFERENCE, Case, Contender, Settings, Unavailable, Work
+from .case import (
+    FASTEST,
+    OURS,
+    REFERENCE,
+    TORCHVISION,
+    Case,
+    Contender,
+    Settings,
+    Unavailable,
+    Work,
+)
 
 
 @dataclass
@@ -31,6 +41,14 @@ class Result:
     notes: list[str] = field(default_factory=list)
     failure: str = ""
 
+    def speed_up(self, over: str) -> float:
+        return self.times[over] / self.times[OURS]
+
+    def other_peers(self) -> list[str]:
+        """The timed peers but torchvision, fastest first."""
+        others = [name for name in self.peers if name != TORCHVISION and name in self.times]
+        return sorted(others, key=self.times.__getitem__)
+
     def margin(self) -> float | None:
         """The worst ratio over its target: below 1 is a miss."""
         margins = [v.ratio / v.target for v in self.verdicts if v.ratio is not None]
@@ -39,7 +57,7 @@ class Result:
 
 def measure(case: Case, settings: Settings) -> tuple[Result, Work | None]:
     """The case's row, and its work if it could be timed."""
-    torch.set_num_threads(settings.threads)
+    settings = replace(settings, threads=case.threads or settings.threads)
     result = Result(case.name)
     try:
         work = case.build(settings)
@@ -47,6 +65,7 @@ def measure(case: Case, settings: Settings) -> tuple[Result, Work | None]:
         result.notes.append(f"not run: {error}")
         return result, None
     result.scene = work.scene
+    torch.set_num_threads(settings.threads)
     contenders = _contenders(work, settings, result)
     _check(work, contenders, result)
     if result.failure:
@@ -54,7 +73,7 @@ def measure(case: Case, settings: Settings) -> tuple[Result, Work | None]:
     for yardstick in work.yardsticks.values():
         yardstick.call()
     contenders.update(work.yardsticks)
-    result.times = timing.wall_times(contenders, settings)
+    result.times = timing.wall_times(contenders, settings, result.peers)
     if settings.device != "cpu":
         result.gpu_times = {name: timing.gpu_time(each) for name, each in contenders.items()}
     _judge(work, result)
@@ -72,7 +91,7 @@ def _contenders(work: Work, settings: Settings, result: Result) -> dict[str, Con
         except Unavailable as error:
             result.notes.append(f"{name} not run: {error}")
     if work.reference is not None and settings.device == "cpu":
-        contenders[REFERENCE] = replace(work.ours, call=work.reference)
+        contenders[REFERENCE] = Contender(work.reference, work.ours.view)
     return contenders
 
 
@@ -80,7 +99,7 @@ def _check(work: Work, contenders: dict[str, Contender], result: Result) -> None
     answers = {name: each.view(each.call()) for name, each in contenders.items()}
     ours = answers.pop(OURS)
     if work.expected is not None:
-        answers["the detector's own result"] = work.expected
+        answers["the known result"] = work.expected
     disagreements = []
     for name, answer in answers.items():
         is_peer = name in result.peers

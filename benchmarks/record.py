@@ -19,13 +19,24 @@ _PACKAGES = ("torch", "torchvision", "openvino", "onnxruntime", "lsnms", "powerb
 
 @dataclass
 class Record:
-    device: str
-    machine: str
+    settings: Settings
+    hardware: str
+    versions: str
     suites: dict[str, list[Result]]
 
-    def save(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
+    @classmethod
+    def begin(cls, settings: Settings) -> "Record":
+        """An empty record of this machine."""
+        if settings.device == "cpu":
+            hardware = f"{_processor()}, {fastanchors.build_info().instruction_set} kernels"
+        else:
+            hardware = torch.cuda.get_device_name(settings.device)
+        versions = [
+            f"{name} {found.version}"
+            for name in _PACKAGES
+            if (found := next(iter(metadata.distributions(name=name)), None))
+        ]
+        return cls(settings, hardware, ", ".join(versions), {})
 
     @classmethod
     def load(cls, path: Path) -> "Record":
@@ -36,21 +47,15 @@ class Record:
             ]
             for suite, rows in data["suites"].items()
         }
-        return cls(data["device"], data["machine"], suites)
+        return cls(Settings(**data["settings"]), data["hardware"], data["versions"], suites)
 
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(asdict(self), indent=1) + "\n")
 
-def describe_machine(settings: Settings) -> str:
-    if settings.device == "cpu":
-        hardware = f"{_processor()}, {fastanchors.build_info().instruction_set} kernels"
-    else:
-        hardware = torch.cuda.get_device_name(settings.device)
-    threads = "1 thread" if settings.threads == 1 else f"{settings.threads} threads"
-    versions = [
-        f"{name} {found.version}"
-        for name in _PACKAGES
-        if (found := next(iter(metadata.distributions(name=name)), None))
-    ]
-    return f"{hardware}, {threads}, seed {settings.seed}; {', '.join(versions)}"
+    def heading(self) -> str:
+        threads, seed = self.settings.threads, self.settings.seed
+        return f"{self.hardware}; threads: {threads}; seed: {seed}; {self.versions}"
 
 
 def _processor() -> str:

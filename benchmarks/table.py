@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from .case import FLOOR, OURS, REFERENCE, TORCHVISION
 from .measure import Result, Verdict
@@ -9,19 +10,26 @@ from .measure import Result, Verdict
 _OWN_COLUMN = (OURS, TORCHVISION, REFERENCE, FLOOR)
 
 
-def table(results: Sequence[Result], shown: int | None = None) -> str:
-    """A row for each of the first ``shown`` results, then a count and the notes of all of them."""
-    cells = [_cells(result) for result in results[:shown]]
-    titles = [title for title in _cells(Result("")) if any(row[title] for row in cells)]
-    widths = [max(len(title), *(len(row[title]) for row in cells)) for title in titles]
-    grid = [titles, ["-" * width for width in widths], *([row[t] for t in titles] for row in cells)]
-    lines = [
-        "| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths)) + " |"
-        for row in grid
-    ]
+def table(results: Sequence[Result], shown: Sequence[Result] | None = None) -> str:
+    """A row for each result, then a count and the notes.
+
+    With ``shown``, only those get a row, without the reference and the slower of the other peers.
+    """
+    rows = [_cells(result) for result in (results if shown is None else map(_brief, shown))]
     verdicts = [_outcome(result) for result in results]
     counts = ", ".join(f"{verdicts.count(kind)} {kind}" for kind in dict.fromkeys(verdicts))
-    return "\n".join([*lines, "", f"Times in ms. {counts}.", *_notes(results)])
+    return "\n".join([markdown(rows), "", f"Times in ms. Cases: {counts}.", *_notes(results)])
+
+
+def markdown(rows: Sequence[dict[str, str]]) -> str:
+    """Rows by column title, without the columns that are empty throughout."""
+    titles = list(dict.fromkeys(title for row in rows for title in row))
+    columns = [[title, *(row[title] for row in rows)] for title in titles]
+    columns = [column for column in columns if any(column[1:])]
+    for column in columns:
+        width = max(map(len, column))
+        column[:] = [cell.ljust(width) for cell in (column[0], "-" * width, *column[1:])]
+    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns))
 
 
 def worst_first(results: Sequence[Result]) -> list[Result]:
@@ -31,6 +39,11 @@ def worst_first(results: Sequence[Result]) -> list[Result]:
 def figure(value: float) -> str:
     """Three significant digits, without an exponent."""
     return f"{value:,.{max(2 - math.floor(math.log10(value)), 0)}f}"
+
+
+def _brief(result: Result) -> Result:
+    hidden = {REFERENCE, *result.other_peers()[1:]} - {v.against for v in result.verdicts}
+    return replace(result, times={n: t for n, t in result.times.items() if n not in hidden})
 
 
 def _cells(result: Result) -> dict[str, str]:

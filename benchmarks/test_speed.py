@@ -4,19 +4,20 @@ A case fails if its results disagree, never for its speed.
 """
 
 from dataclasses import asdict
+from typing import Any
 
 import pytest
 
-from .case import Settings
-from .measure import measure
+from .case import Case, Settings
+from .measure import Result, measure
 
 
 @pytest.mark.benchmark(max_time=Settings.seconds, min_rounds=3)
-def test_case(case, benchmark, results):
+def test_case(case: Case, benchmark: Any, results: list[Result]) -> None:
     result, work = measure(case, Settings())
     results.append(result)
     assert not result.failure
     if work is None:
         pytest.skip("; ".join(result.notes))
     benchmark.extra_info.update(asdict(result))
-    benchmark(work.ours.call)
+    benchmark(work.ours.timed)

@@ -3,7 +3,7 @@
 import gc
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import torch
 
@@ -16,18 +16,21 @@ _POOL_REST = 0.2  # seconds for one runtime's idle threads to stop spinning
 _GRAPH_CALLS = 10
 
 
-def wall_times(contenders: dict[str, Contender], settings: Settings) -> dict[str, float]:
+def wall_times(
+    contenders: dict[str, Contender], settings: Settings, peers: Collection[str] = ()
+) -> dict[str, float]:
     """Seconds a call, as the median over short rounds. Every contender has been called before.
 
-    On one thread the contenders take turns, so that a drift of the machine hits all alike. With
-    more, each runs on its own, because the pools of different runtimes spin against each other.
+    Contenders take turns, so that a drift of the machine hits all alike. On more than one thread
+    each of the ``peers`` runs on its own, as the pools of two runtimes spin against each other.
     """
     if settings.threads == 1:
         return _interleaved(contenders, settings)
+    own = {name: each for name, each in contenders.items() if name not in peers}
     times = {}
-    for name, contender in contenders.items():
+    for group in [own, *({name: contenders[name]} for name in peers)]:
         time.sleep(_POOL_REST)
-        times.update(_interleaved({name: contender}, settings))
+        times.update(_interleaved(group, settings))
     return times
 
 
@@ -37,7 +40,7 @@ def gpu_time(contender: Contender) -> float:
     A capturable call is replayed from a graph, which leaves the host out. Any other call is
     timed as it runs, so its time includes the gaps in which the GPU waits for the host.
     """
-    run: Call = contender.call
+    run = contender.timed
     calls = 1
     if contender.capturable:
         graph = torch.cuda.CUDAGraph()
@@ -72,7 +75,10 @@ def _interleaved(contenders: dict[str, Contender], settings: Settings) -> dict[s
 
 def _sample(contender: Contender, calls: int, settings: Settings) -> float:
     torch.set_num_threads(contender.threads or settings.threads)
-    call = contender.call if settings.device == "cpu" else _waiting(contender.call)
+    call = contender.timed
+    if settings.device != "cpu":
+        torch.cuda.synchronize()
+        call = _waiting(call)
     gc.disable()
     try:
         start = time.perf_counter()

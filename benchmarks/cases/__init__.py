@@ -31,6 +31,7 @@ def _cpu_targets() -> Iterator[Case]:
     yield _aim(case("NMS 100", nms.nms, 100), Target(6, TORCHVISION))
     for count, ratio in ((1_000, 5), (5_000, 5), (10_000, 5), (30_000, 15), (100_000, 15)):
         yield _aim(case(f"NMS {count:,}", nms.nms, count), Target(ratio))
+    yield _aim(case("NMS 1,000, one input repeated", nms.nms, 1000, repeated=True), Target(5))
     yield _aim(case("NMS 1,000,000", nms.nms_growth, 1_000_000), Target(1 / 20, nms.TENTH))
     for top_k in (1000, 2000):
         row = case(f"RPN, {top_k:,} a level", engine.rpn, top_k)
@@ -105,8 +106,7 @@ def _threads(settings: Settings) -> Iterator[Case]:
         case("SSD300 detections, batch 8", engine.ssd, batch=8),
         case("batched NMS 100,000", nms.batched_nms, 100_000),
     ]
-    for row in (*_cpu_targets(), *batches):
-        yield case(row.name, threads.two_against_one, row)
+    yield from map(threads.on_two_threads, (*_cpu_targets(), *batches))
 
 
 SUITES: dict[str, Callable[[Settings], Iterator[Case]]] = {

@@ -1,6 +1,7 @@
 """The drop-ins, beside torchvision or the same steps in plain torch."""
 
 from functools import partial
+from typing import Any
 
 import torch
 import torchvision
@@ -111,10 +112,11 @@ BOX_FUNCTIONS = (
 NMS_FUNCTIONS = ("ssd.nms", "retinaface.py_cpu_nms", "detectron.nms")
 
 
-def nms_function(settings: Settings, name: str, count: int) -> Work:
+def nms_function(settings: Settings, name: str, count: int, array: bool = False) -> Work:
     scene = scenes.jittered_boxes(count, settings.generator())
     boxes, scores = (tensor.to(settings.device) for tensor in scene)
     dets, one = torch.cat([boxes, scores[:, None]], 1), boxes.new_tensor([0, 0, 1, 1])
+    given: Any = dets.cpu().numpy() if array else dets
 
     def best_200() -> Tensor:
         values, best = scores.topk(min(200, count))
@@ -130,10 +132,10 @@ def nms_function(settings: Settings, name: str, count: int) -> Work:
     pairs: dict[str, tuple[Call, Call]] = {
         "ssd.nms": (lambda: ssd.nms(boxes, scores), best_200),
         "retinaface.py_cpu_nms": (
-            lambda: retinaface.py_cpu_nms(dets, 0.5),
+            lambda: retinaface.py_cpu_nms(given, 0.5),
             lambda: plus_one().tolist(),
         ),
-        "detectron.nms": (lambda: detectron.nms(dets, 0.5), lambda: plus_one().sort().values),
+        "detectron.nms": (lambda: detectron.nms(given, 0.5), lambda: plus_one().sort().values),
     }
     ours, theirs = pairs[name]
     return beside(ours, theirs, f"{count:,} -> {len(theirs()):,}", TORCHVISION, agreement)

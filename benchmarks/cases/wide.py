@@ -37,6 +37,7 @@ def cases(settings: Settings) -> Iterator[Case]:
         yield from (small, usual)
         for row in (small, usual):
             yield _through("op", ways.raw_op, row)
+            yield Case(f"{row.name} (2 threads)", row.build, threads=2)
         yield _through("compiled", ways.compiled, usual)
     yield from _op_variants(near)
     yield from _engine_variants(near)
@@ -158,6 +159,9 @@ def _drop_ins(near: _Draw) -> Iterator[Case]:
     for name in drop_ins.NMS_FUNCTIONS:
         for count in (10, 3000):
             yield _case(name, drop_ins.nms_function, name, count=near(count))
+    for name in ("retinaface.py_cpu_nms", "detectron.nms"):
+        for count in (10, 3000):
+            yield _case(name, drop_ins.nms_function, name, count=near(count), array=True)
     yield _case("ssd.PriorBox", drop_ins.ssd_prior_box, False)
     yield _case("ssd.SSDAnchors", drop_ins.ssd_prior_box, True)
     yield _case("retinaface.PriorBox", drop_ins.retinaface_prior_box, image=near.image(640))
@@ -177,7 +181,7 @@ def _drop_ins(near: _Draw) -> Iterator[Case]:
         results = drop_ins.box_results
         yield _case("detectron.box_results", results, regions=near(count), classes=81)
     for version in (5, 8):
-        for confidence, batch, classes in ((0.25, 1, 1), (0.25, 16, 80), (0.001, 1, 1200)):
+        for confidence, batch, classes in ((0.25, 1, 1), (0.25, 16, 80), (0.001, 1, 300)):
             options = {"confidence": confidence, "batch": batch, "classes": classes}
             name = f"yolov{version}.non_max_suppression"
             yield _case(name, yolo.yolo, version, multi_label=confidence < 0.1, **options)
@@ -189,14 +193,14 @@ def _grid_anchors(settings: Settings, image: tuple[int, int]) -> Work:
 
 def _case(name: str, build: Callable[..., Work], *arguments: Any, **options: Any) -> Case:
     def trimmed(settings: Settings) -> Work:
-        """One peer and no floor, and the reference only where the peer's check is weaker."""
+        """One peer, and the reference only where the peer's check is weaker."""
         work = build(settings, *arguments, **options)
         slow, view = work.reference, work.ours.view
         peers = {TORCHVISION: work.peers[TORCHVISION]} if TORCHVISION in work.peers else work.peers
         if not peers and slow is not None:
             peers = {plain.NAME: lambda: Contender(slow, view)}
         checked = slow if work.tied_agreement else None
-        return replace(work, peers=peers, reference=checked, yardsticks={})
+        return replace(work, peers=peers, reference=checked)
 
     listed = " ".join(f"{key}={value}" for key, value in options.items()).replace("torch.", "")
     return Case(f"{name} {listed}".strip(), trimmed)

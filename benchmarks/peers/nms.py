@@ -1,9 +1,9 @@
 """Every peer's single-class NMS behind one interface."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,16 +14,18 @@ from ..case import TORCHVISION, Contender, Settings
 from . import onnxruntime, openvino, require
 
 
-class Suppressor(NamedTuple):
+@dataclass(frozen=True)
+class Suppressor:
     """A peer's NMS, apart from the conversions to its own formats and back."""
 
     arguments: Callable[[Tensor, Tensor], tuple[Any, ...]]
     run: Callable[..., Any]
     indices: Callable[[Any], Tensor]
 
-    def contender(self, boxes: Tensor, scores: Tensor) -> Contender:
-        """Neither conversion is timed."""
-        return Contender(partial(self.run, *self.arguments(boxes, scores)), self.indices)
+    def contender(self, scenes: Sequence[Sequence[Tensor]]) -> Contender:
+        """On each scene's boxes and scores in turn. Neither conversion is timed."""
+        inputs = [self.arguments(*scene) for scene in scenes]
+        return Contender.cycling(self.run, inputs, self.indices)
 
     def __call__(self, boxes: Tensor, scores: Tensor) -> Tensor:
         return self.indices(self.run(*self.arguments(boxes, scores)))

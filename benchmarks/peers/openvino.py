@@ -44,7 +44,7 @@ def rpn(
     for level, anchors in enumerate(pyramid.levels(pyramid.anchors()[None])):
         table = ops.constant(anchors.reshape(*pyramid.maps[level], -1, 4).numpy())
         head = inputs[len(scores) + level], inputs[level]
-        levels.append(ops.generate_proposals(info, table, *head, 0.0, 0.7, top_k, top_k))
+        levels.append(ops.generate_proposals(info, table, *head, 1e-3, 0.7, top_k, top_k))
     joined = [ops.concat([level.output(i) for level in levels], 0).output(0) for i in (0, 1)]
     run = _bound(joined, inputs, arrays, threads)
 

@@ -36,7 +36,7 @@ def copy_pass(*tensors: Tensor) -> Contender:
 def ssd_priors(config: dict[str, Any]) -> Tensor:
     """One Python step a prior."""
     side = config["image_size"]
-    values = []
+    values: list[float] = []
     for level, cells in enumerate(config["feature_maps"]):
         small = config["min_sizes"][level] / side
         large = math.sqrt(small * config["max_sizes"][level] / side)

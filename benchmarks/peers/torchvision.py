@@ -70,7 +70,7 @@ def rpn(pyramid: Pyramid, scores: list[Tensor], deltas: list[Tensor], top_k: int
     images = _images(pyramid.image, len(scores[0]), scores[0].device)
     features = dict(enumerate(_widened(scores)))
     # forward drops the scores, which the comparison needs.
-    filtered = []
+    filtered: list[list[Tensor]] = []
     filter_proposals = network.filter_proposals
 
     def keep_scores(*arguments: Any) -> Any:
