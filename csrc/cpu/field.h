@@ -97,12 +97,13 @@ class Field {
     };
     const Box<V>* const blocks = blocks_.data();
     uint16_t* const bits = marks.blocks();
-    const Real threshold = threshold_, plus = plus_;
+    const V threshold = splat<V>(threshold_);
+    const Real plus = plus_;
     const int count = frames();
     runs([&](uint32_t begin, uint32_t end) FA_BODY {
       for (int64_t block = begin / lanes; block * lanes < end; ++block) {
         const auto other = [&](int frame) { return blocks[block * count + frame]; };
-        bits[block] |= mask_bits(tube_iou<V>(count, own, other, plus) > threshold);
+        bits[block] |= bits_above(tube_iou<V>(count, own, other, plus), threshold);
       }
     });
   }

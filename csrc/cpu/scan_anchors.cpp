@@ -19,6 +19,7 @@ class AnchorScanner {
   using V = Vec<Real>;
   static constexpr int lanes = kLanes<Real>;
   static constexpr int64_t kTile = 1024;
+  static constexpr int kPlanes = 8;  // read at once, so that the processor fetches as many ahead
 
  public:
   AnchorScanner(const HeadLevel& level, const Scoring<Real>& scoring, Selection<Real>& selection)
@@ -163,24 +164,20 @@ class AnchorScanner {
 
   // For any other layout, and fastest where each class is a plane.
   void scan_planes() {
-    Real peaks[kTile + lanes], spare[4][kTile];
+    Real peaks[kTile + lanes], spare[kPlanes][kTile];
     const int64_t size = tile_.size, stride = tile_.score_stride;
     const auto plane = [&](int64_t c) { return tile_.scores + c * scores_.channel_stride; };
     std::fill_n(peaks, size + lanes, -infinity<Real>());
-    for (int64_t c = foreground_.begin; c < foreground_.end; c += 4) {
-      const Real* in[4];
-      for (int i = 0; i < 4; ++i) {
+    for (int64_t c = foreground_.begin; c < foreground_.end; c += kPlanes) {
+      const Real* in[kPlanes];
+      for (int i = 0; i < kPlanes; ++i) {
         in[i] = c + i < foreground_.end ? read_run(scores_, plane(c + i), stride, size, spare[i])
                                         : in[0];
       }
-      const int64_t ahead = 4 * scores_.channel_stride;
       int64_t at = 0;
       for (; at + lanes <= size; at += lanes) {
         V peak = load(peaks + at);
-        for (const Real* values : in) {
-          __builtin_prefetch(values + at + ahead);
-          peak = max_of(load(values + at), peak);
-        }
+        for (const Real* values : in) peak = max_of(load(values + at), peak);
         store(peaks + at, peak);
       }
       for (; at < size; ++at) {
@@ -217,14 +214,15 @@ class AnchorScanner {
     const bool has_factor = scoring.factor_mode != FactorMode::None;
     const V factor = has_factor ? gather<Real>([&](int i) { return factors_[place(i)]; }) : V{};
 
-    V best = splat<V>(NAN);
-    BitsOf<V> best_label{};
-    for (int64_t c = foreground_.begin; scoring.best_class && c < foreground_.end; ++c) {
+    V best = splat<V>(-infinity<Real>());
+    const BitsOf<V> no_label = ~BitsOf<V>{};
+    BitsOf<V> best_label = no_label;
+    for (int64_t c = foreground_.end; scoring.best_class && c-- > foreground_.begin;) {
       if (c == scoring.background) continue;
-      const auto better = (values[c] == values[c]) & ~(values[c] <= best);
-      best_label = better ? BitsOf<V>{} + BitsOf<Real>(c) : best_label;
-      best = better ? values[c] : best;
+      best_label = values[c] >= best ? BitsOf<V>{} + BitsOf<Real>(c) : best_label;
+      best = max_of(values[c], best);
     }
+    best = best_label == no_label ? splat<V>(NAN) : best;
     // From here on, a softmax's values are its weights.
     Softmax<V> total{};
     if (is_softmax) {

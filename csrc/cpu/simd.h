@@ -121,6 +121,15 @@ FA_INLINE uint32_t mask_bits(Mask mask) {
 #endif
 }
 
+// mask_bits(a > b). For AVX-512, GCC would move the bits to a vector and back.
+template <class V>
+FA_INLINE uint32_t bits_above(V a, V b) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
+#endif
+  return mask_bits(a > b);
+}
+
 // The bits of the first `count` lanes, of which there may be more than a vector has.
 template <class Real>
 FA_INLINE uint32_t first_lanes(int64_t count) {
