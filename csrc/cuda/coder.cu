@@ -28,9 +28,7 @@ struct FourColumns {
     }
   }
 
-  FA_DEVICE Real operator()(int column) const {
-    return column == 0 ? box.x1 : column == 1 ? box.y1 : column == 2 ? box.x2 : box.y2;
-  }
+  FA_DEVICE Real operator()(int column) const { return corner(box, column); }
 };
 
 template <class Real>

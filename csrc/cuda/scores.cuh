@@ -64,6 +64,11 @@ struct Scores {
   template <bool Rows, class Emit>
   FA_DEVICE void for_each_key(const ScoreLevel& level, int64_t image, Site site, int32_t first,
                               int32_t last, Real floor, Emit emit) const {
+    Real factor = 1;
+    if (scoring.factor_mode != FactorMode::None) {
+      factor = scoring.activate_factor(level.factors.real<Real>(level.factors.offset(image, site)));
+      if (!scoring.admits(factor)) return;
+    }
     const RowView row{level.scores, 0, 0, level.scores.channel_stride};
     const RowReader<Real> value{row, level.scores.offset(image, site)};
     const bool softmaxed = Rows && scoring.activation == Activation::Softmax;
@@ -89,10 +94,6 @@ struct Scores {
     }
     Softmax<Real> distribution{};
     if (softmaxed) distribution = softmax<Real>(scoring.classes, value);
-    Real factor = 1;
-    if (scoring.factor_mode != FactorMode::None) {
-      factor = scoring.activate_factor(level.factors.real<Real>(level.factors.offset(image, site)));
-    }
 
     const uint32_t first_index = uint32_t(level.shape.anchor(site)) * scoring.classes;
     for (int32_t label = first; Rows ? label < last : label == first; ++label) {

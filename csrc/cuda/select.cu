@@ -194,10 +194,12 @@ FA_DEVICE bool narrow(const SelectPlan<Real>& plan, int scan, int64_t image, int
   return !collected;
 }
 
+// As many blocks to a multiprocessor as leave enough registers, so that many loads are in flight.
+template <class Real, bool Rows>
+constexpr int kScanBlocks = sizeof(Real) == 8 ? 1 : 3 - Rows;
+
 template <class Real, bool Rows, bool ByClass>
-__global__ void __launch_bounds__(kScanThreads, sizeof(Real) == 8 ? 1
-                                                : Rows            ? 3
-                                                                  : 4)
+__global__ void __launch_bounds__(kScanThreads, (kScanBlocks<Real, Rows>))
     scan_kernel(const __grid_constant__ SelectPlan<Real> plan, int scan) {
   const uint32_t blocks = plan.first_block[plan.scores.num_levels];
   for (int64_t task = blockIdx.x; task < plan.scores.images * blocks; task += gridDim.x) {
