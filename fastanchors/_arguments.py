@@ -5,7 +5,6 @@ what needs no change, without calling another.
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any, TypeAlias
 
 import torch
@@ -16,6 +15,7 @@ Device: TypeAlias = torch.device | str | int | None
 Size: TypeAlias = int | Sequence[int]
 ImageSizes: TypeAlias = Tensor | Sequence[float] | Sequence[Sequence[float]]
 
+_CPU = torch.device("cpu")
 _LISTS = (list, tuple)
 _INTEGERS = (int, torch.SymInt)
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
@@ -26,11 +26,6 @@ def is_sequence(value: Any) -> bool:
     if isinstance(value, _NUMBERS):  # torch.compile cannot ask a symbolic number for attributes
         return False
     return isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0
-
-
-def are_plain(lists: Sequence[Any], kinds: set[type]) -> bool:
-    """Whether all are lists or tuples of exactly these types, which an op takes as they are."""
-    return set(map(type, lists)) <= {list, tuple} and set(map(type, chain(*lists))) <= kinds
 
 
 def integer(value: Any, name: str) -> int:
@@ -137,7 +132,8 @@ def image_sizes(sizes: Any, like: Tensor) -> tuple[Tensor | None, list[int] | No
 def device(value: Device) -> torch.device | None:
     """The ops' device, where None is the CPU. They do not see ``with torch.device(...)``."""
     if value is not None:
-        return torch.device(value)
+        chosen = torch.device(value)
+        return None if chosen == _CPU else chosen
     # Any other default is a torch function mode, which is far quicker to rule out than to ask.
     if torch.compiler.is_compiling() or has_torch_function_unary(None):
         return torch.empty(0).device  # torch.compile cannot trace get_default_device

@@ -10,6 +10,8 @@ from . import _arguments
 from ._library import ops
 from .grid import AnchorGrid
 
+_LIST_TYPES = frozenset([list, tuple])
+
 
 def grid_anchors(
     grid: AnchorGrid,
@@ -80,14 +82,18 @@ def ssd_priors(
         options["dtype"] = dtype
     if (device := _arguments.device(device)) is not None:
         options["device"] = device
+    # The op's parser refuses whatever is not a number, sooner than Python could. It must not see
+    # a set, whose order it would trust, or a NumPy float for an integer, which it would truncate.
+    lists = (feature_maps, steps, min_sizes, max_sizes)
     if (
-        type(image_size) is int
-        and _arguments.are_plain([feature_maps], {int})
-        and _arguments.are_plain([steps, min_sizes, max_sizes, *ratios], {int, float})
+        not torch.compiler.is_compiling()
+        and _LIST_TYPES.issuperset(map(type, (*lists, *ratios)))
+        and {type(image_size), *map(type, feature_maps)} == {int}
     ):
-        return ops.ssd_priors.default(
-            image_size, feature_maps, steps, min_sizes, max_sizes, ratios, bool(clip), **options
-        )
+        try:
+            return ops.ssd_priors.default(image_size, *lists, ratios, bool(clip), **options)
+        except RuntimeError:
+            pass  # What follows converts the argument, or names it.
     return ops.ssd_priors.pairs(
         _arguments.flat_sizes([image_size], "image_size"),
         _arguments.flat_sizes(feature_maps, "feature_maps"),

@@ -114,7 +114,8 @@ def detections(
         iou_threshold: a box goes when its IoU with a kept one is above it. None skips NMS.
         background: a class that is never returned, though a softmax counts it. -1 is the last.
         factors: objectness or centreness, K = 1. They pass through a sigmoid unless
-            ``activation`` is ``none``.
+            ``activation`` is ``none``. An anchor has candidates only if its factor (or its root,
+            under ``sqrt``) is itself above ``score_threshold``.
         factor_mode: the score is the product of class and factor, or its square root.
         best_class: only each anchor's foreground class of the largest head value (the first of
             equals, ignoring NaN) is a candidate.

@@ -1,5 +1,7 @@
 """An argument gives the same result in every form that users hold it in, compiled or not."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -72,6 +74,10 @@ def test_each_argument_in_each_form(function, arguments, form):
         assert_equal(function(**{name: FORMS[form](value)}), function())
 
 
+def test_steps_as_pairs_beside_square_maps():
+    assert_equal(priors(steps=[(10, 10), 15]), priors())
+
+
 @pytest.mark.parametrize("classes", [{0, 2}, range(0, 3, 2), {0: "cat", 2: "dog"}.keys()], ids=str)
 def test_classes_in_any_collection(classes):
     assert_equal(engine(classes=classes), engine())
@@ -86,10 +92,11 @@ def test_numbers_passed_into_a_compiled_function(function, arguments, form, dyna
     assert_equal(compiled(**{k: FORMS[form](v) for k, v in arguments.items()}), function())
 
 
-@pytest.mark.parametrize("make", [priors, lambda: fastanchors.grid_anchors(GRID, [2, 1])])
+@pytest.mark.parametrize("make", [priors, partial(fastanchors.grid_anchors, GRID, [2, 1])])
 def test_anchors_follow_the_default_device(make):
     with torch.device("meta"):
         assert make().is_meta
+        assert make(device="cpu").is_cpu
     assert make().is_cpu
     torch.set_default_device("meta")
     try:
@@ -110,7 +117,10 @@ def test_a_changed_list_or_result_does_not_reach_the_next_call():
     ("function", "name", "value"),
     [
         (priors, "feature_maps", 3),
+        (priors, "feature_maps", [np.float32(2.5), 2]),
         (priors, "steps", None),
+        (priors, "steps", {10, 15}),
+        (priors, "aspect_ratios", [[2], {3, 2}]),
         (priors, "steps", ["10", "15"]),
         (priors, "aspect_ratios", 2),
         (engine, "classes", 2),
