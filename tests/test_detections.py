@@ -177,6 +177,17 @@ def test_one_image_that_threads_share(device, ranking, order):
     check_exactly(device, "detections", **call, top_k=300, best_class=True, score_threshold=0.01)
 
 
+@pytest.mark.large
+def test_shared_scores_are_each_read_once_in_any_layout(device):
+    """Every score above the threshold is returned, and the middle one is among them."""
+    scores = scenes.scores(scenes.seeded(23), 1, 91 * 121 * 3, 21)
+    scores.view(-1)[scores.numel() // 2 - 1 : scores.numel() // 2 + 2] = 1
+    call = selection(scores, "none")
+    for name in ("scores", "deltas"):
+        call[name] = as_levels(call[name], [(91, 121)], [3], "split")
+    check_layouts(device, "detections", **call, score_threshold=0.99)
+
+
 @pytest.mark.parametrize("ranking", RANKINGS)
 @pytest.mark.parametrize("logit", [-100.0, -87.5, -3.0, 0.0, 2.0, 9.0, 16.0])
 def test_scores_next_to_the_threshold(device, ranking, logit):

@@ -173,16 +173,29 @@ void scan_level(const HeadLevel& whole, int64_t image, const Scoring<Real>& scor
   for (MapView* view : {&level.scores, &level.factors}) {
     if (level.shape.width == 1) view->x_stride = view->y_stride;
   }
-  const Range cells = Range::share(int64_t(level.shape.height) * level.shape.width, part, parts);
-  const auto strips = [&](auto visit) { for_each_strip(level, image, cells, visit); };
+  const int64_t cells = int64_t(level.shape.height) * level.shape.width;
   if (scoring.activation == Activation::Softmax || scoring.factor_mode != FactorMode::None ||
       scoring.background >= 0 || (scoring.best_class && scoring.classes > 1)) {
-    return scan_anchors<Real>(level, scoring, strips, selection);
+    const Range share = Range::share(cells, part, parts);
+    return scan_anchors<Real>(
+        level, scoring, [&](auto visit) { for_each_strip(level, image, share, visit); }, selection);
   }
 
   const Threshold<Real> threshold(scoring);
+  // A share is one stretch of the runs. Halves of every plane would be read more slowly.
+  const Range share = Range::share(cells * level.shape.slots * scoring.classes, part, parts);
   const auto runs = [&](auto visit) {
-    strips([&](const Strip& strip) { for_each_run(level, scoring.classes, strip, visit); });
+    int64_t seen = 0;
+    for_each_strip(level, image, {0, cells}, [&](const Strip& strip) {
+      for_each_run(level, scoring.classes, strip, [&](Axis run, int64_t offset, int64_t index) {
+        const int64_t skipped = std::max<int64_t>(share.begin - seen, 0);
+        const int64_t size = std::min(share.end - seen, run.size) - skipped;
+        seen += run.size;
+        if (size <= 0) return;
+        visit({size, run.stride, run.step}, offset + skipped * run.stride,
+              index + skipped * run.step);
+      });
+    });
   };
   const auto scan = [&](Real floor) {
     runs([&](const Axis& run, int64_t offset, int64_t index) {
@@ -191,7 +204,7 @@ void scan_level(const HeadLevel& whole, int64_t image, const Scoring<Real>& scor
   };
 
   // Without a threshold the floor would start at the bottom. A guess is checked by what it keeps.
-  const int64_t count = cells.size() * level.shape.slots * scoring.classes, k = selection.k();
+  const int64_t count = share.size(), k = selection.k();
   if (threshold.possible == -infinity<Real>() && selection.size() == 0) {
     selection.reserve(std::min(count, 3 * k + kTile));
     if (count > std::max(4 * k, kTile)) {

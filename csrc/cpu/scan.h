@@ -18,7 +18,7 @@ Scoring<Real> plain_scoring(Real min_score) {
   return scoring;
 }
 
-// Scans share `part` of `parts` of the level's cells. Its deltas are not used.
+// Scans share `part` of `parts` of the level's scores. Its deltas are not used.
 template <class Real>
 void scan_level(const HeadLevel& level, int64_t image, const Scoring<Real>& scoring, int64_t part,
                 int64_t parts, Selection<Real>& selection);
