@@ -6,6 +6,7 @@ import platform
 import re
 import shlex
 import shutil
+import site
 import subprocess
 import sys
 import sysconfig
@@ -39,7 +40,8 @@ def find_torch() -> Path | None:
     """pip's isolation hides the user's torch from imports, but its files are still on disk."""
     spec = importlib.util.find_spec("torch")
     roots = [Path(spec.origin).parent] if spec and spec.origin else []
-    roots.append(Path(sysconfig.get_path("platlib"), "torch"))
+    folders = [sysconfig.get_path("platlib"), *site.getsitepackages(), site.getusersitepackages()]
+    roots += [Path(folder, "torch") for folder in folders]
     return next((r for r in roots if (r / "include/torch/csrc/stable/device.h").exists()), None)
 
 
@@ -102,8 +104,9 @@ class Ninja:
 
     def run(self) -> None:
         (self.folder / "build.ninja").write_text("\n".join(self.lines) + "\n")
-        jobs = os.environ.get("MAX_JOBS") or str(os.cpu_count() or 1)
-        subprocess.check_call([sys.executable, "-m", "ninja", "-C", self.folder, "-j", jobs])
+        # ninja's own default counts the cores that a container may use, not the host's.
+        jobs = [f"-j{count}" for count in words("MAX_JOBS")]
+        subprocess.check_call([sys.executable, "-m", "ninja", "-C", self.folder, *jobs])
 
     def _add(self, rule: str, target: Path, inputs: list[Path], **variables: list[str]) -> None:
         output, *paths = [re.sub(r"([$ :])", r"$\1", str(path)) for path in (target, *inputs)]
