@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from . import _arguments
+from ._level_arguments import positive_number
 
 AnchorForm: TypeAlias = Literal["corners", "centers", "points", "strided", "none"]
 CodingKind: TypeAlias = Literal["delta", "linear", "distance", "corners", "yolov3", "yolov5"]
@@ -70,24 +71,22 @@ class BoxCoding:
             raise ValueError(
                 f"anchor_form must be one of {list(FORM_COLUMNS)}, got {self.anchor_form!r}"
             )
-        variances = _four_positive(self.variances, "variances")
-        means = None if self.means is None else _arguments.reals(self.means, "means")
-        object.__setattr__(self, "variances", variances)
-        object.__setattr__(self, "means", means)
-        arguments = (
-            self.anchor_form,
-            variances,
-            self.kind,
-            means,
-            _arguments.optional_real(self.min_log_size, "min_log_size"),
-            _arguments.optional_real(self.max_log_size, "max_log_size"),
-            _arguments.optional_real(self.max_shift, "max_shift"),
-            bool(self.plus_one),
-            bool(self.inclusive_corner),
-            _arguments.integer(self.bins, "bins"),
-            bool(self.yx),
-        )
-        object.__setattr__(self, "op_arguments", arguments)
+        arguments = {  # in the order of the ops' schemas
+            "anchor_form": self.anchor_form,
+            "variances": _four_positive(self.variances, "variances"),
+            "kind": self.kind,
+            "means": None if self.means is None else _arguments.reals(self.means, "means"),
+            "min_log_size": _arguments.optional_real(self.min_log_size, "min_log_size"),
+            "max_log_size": _arguments.optional_real(self.max_log_size, "max_log_size"),
+            "max_shift": _arguments.optional_real(self.max_shift, "max_shift"),
+            "plus_one": bool(self.plus_one),
+            "inclusive_corner": bool(self.inclusive_corner),
+            "bins": _arguments.integer(self.bins, "bins"),
+            "yx": bool(self.yx),
+        }
+        for name, value in arguments.items():
+            object.__setattr__(self, name, value)
+        object.__setattr__(self, "op_arguments", tuple(arguments.values()))
 
     @classmethod
     def ssd(cls, variances: Sequence[float] = (0.1, 0.2)) -> "BoxCoding":
@@ -144,10 +143,10 @@ class BoxCoding:
         ctr_clamp: float | None = None,
     ) -> "BoxCoding":
         """mmdetection's ``DeltaXYWHBBoxCoder``. A ``ctr_clamp`` stands for ``add_ctr_clamp``."""
-        limit = abs(math.log(wh_ratio_clip))
+        limit = abs(math.log(positive_number(wh_ratio_clip, "wh_ratio_clip")))
         return cls(
             "corners",
-            target_stds,
+            _four_positive(target_stds, "target_stds"),
             means=target_means,
             min_log_size=-limit if ctr_clamp is None else None,
             max_log_size=limit,
@@ -162,7 +161,7 @@ class BoxCoding:
     @classmethod
     def blazeface(cls, scale: float = 128.0) -> "BoxCoding":
         """BlazeFace: offsets and sizes in pixels of a ``scale``-wide input, without ``exp``."""
-        return cls("centers", _inverse((scale, scale)), "linear")
+        return cls("centers", [1 / positive_number(scale, "scale")] * 2, "linear")
 
     @classmethod
     def distance(cls, anchor_form: AnchorForm, bins: int = 1) -> "BoxCoding":
@@ -175,7 +174,7 @@ class BoxCoding:
     @classmethod
     def yolov3(cls, scale_x_y: float = 1.0) -> "BoxCoding":
         """YOLOv3, and YOLOv4 with its ``scale_x_y``."""
-        return cls("strided", (scale_x_y, 1.0), "yolov3")
+        return cls("strided", (positive_number(scale_x_y, "scale_x_y"), 1.0), "yolov3")
 
     @classmethod
     def yolov5(cls) -> "BoxCoding":

@@ -53,7 +53,7 @@ class AnchorGrid:
             raise ValueError(
                 f"form must be 'corners', 'centers', 'points' or 'strided', got {self.form!r}"
             )
-        cells = tuple([_cell_rows(level) for level in self.cells])
+        cells = tuple([_cell_rows(level) for level in _arguments.sequence(self.cells, "cells")])
         widths = sorted({len(row) for level in cells for row in level})
         if len(widths) != 1 or widths[0] == 0 or widths[0] % columns or not all(cells):
             raise ValueError(
@@ -85,12 +85,13 @@ class AnchorGrid:
     def flat_sizes(self, feature_sizes: Sequence[_arguments.Size] | None = None) -> list[int]:
         """Each level's height and width in one list, from the argument or else the grid's own."""
         sizes = self.feature_sizes if feature_sizes is None else feature_sizes
-        if sizes is None or len(sizes) != len(self.cells):
+        flat = [] if sizes is None else _arguments.flat_sizes(sizes, "feature_sizes")
+        if len(flat) != 2 * len(self.cells):
             raise ValueError(
                 f"feature_sizes must give the (height, width) of each of the grid's "
                 f"{len(self.cells)} levels, got {sizes!r}"
             )
-        return _arguments.flat_sizes(sizes, "feature_sizes")
+        return flat
 
     def level_sizes(self, feature_sizes: Sequence[_arguments.Size] | None = None) -> list[int]:
         """The number of anchors in each level, as ``Tensor.split`` takes it."""
@@ -190,7 +191,10 @@ class AnchorGrid:
         """
         if scales is None and octave_base_scale is not None and scales_per_octave is not None:
             count = _arguments.integer(scales_per_octave, "scales_per_octave")
-            scales = [2 ** (step / count) * octave_base_scale for step in range(count)]
+            if count < 1:
+                raise ValueError(f"scales_per_octave must be at least 1, got {count}")
+            lowest = per_level.positive_number(octave_base_scale, "octave_base_scale")
+            scales = [2 ** (step / count) * lowest for step in range(count)]
         elif scales is None or octave_base_scale is not None or scales_per_octave is not None:
             raise ValueError(
                 "give either scales, or octave_base_scale and scales_per_octave; got "
@@ -266,7 +270,8 @@ class AnchorGrid:
                 f"expected 0 <= min_level <= max_level and num_scales >= 1, got {low}, {high} and "
                 f"{octaves}"
             )
-        shapes = [per_level.positive(shape, "aspect_ratios") for shape in aspect_ratios]
+        ratios = _arguments.sequence(aspect_ratios, "aspect_ratios")
+        shapes = [per_level.positive(shape, "aspect_ratios") for shape in ratios]
         if not shapes or max([len(shape) for shape in shapes]) > 2:
             raise ValueError(f"aspect_ratios must be numbers or pairs, got {aspect_ratios!r}")
         maps = [_covering_map(image, (2**level, 2**level)) for level in range(low, high + 1)]
@@ -299,7 +304,7 @@ class AnchorGrid:
 
         rows = ssd_priors(
             image_size,
-            [1] * len(feature_maps),
+            [1 for _ in _arguments.sequence(feature_maps, "feature_maps")],
             steps,
             min_sizes,
             max_sizes,
@@ -340,7 +345,8 @@ class AnchorGrid:
         if steps is None:
             steps = [_divide(image, size) for size in maps]
         strides = [_divide(step, image) for step in per_level.pairs(steps, "steps", levels)]
-        max_sizes = max_sizes if len(max_sizes) else [()] * levels
+        if _arguments.is_sequence(max_sizes) and len(max_sizes) == 0:
+            max_sizes = [()] * levels
         shapes = zip(
             per_level.lists(min_sizes, "min_sizes", levels),
             per_level.lists(max_sizes, "max_sizes", levels, may_be_empty=True),
@@ -496,13 +502,11 @@ def _face_levels(image_size: Any, min_sizes: Any, steps: Any) -> tuple[Any, Any,
 
 
 def _cell_rows(level: Any) -> tuple[tuple[float, ...], ...]:
-    rows = level.tolist() if hasattr(level, "tolist") else level
-    if not _arguments.is_sequence(rows):
-        raise TypeError(f"cells must hold one table of rows per level, got {level!r}")
+    rows = _arguments.sequence(level, "each level of cells")
     return tuple([_arguments.reals(row, "a row of cells") for row in rows])
 
 
 def _level_pairs(values: Any, levels: int, name: str) -> tuple[tuple[float, ...], ...]:
-    if not _arguments.is_sequence(values) or len(values) != levels:
-        raise ValueError(f"{name} must have one entry for each of {levels} levels, got {values!r}")
-    return tuple([_arguments.reals(_arguments.pair(value, name), name) for value in values])
+    """As ``per_level.pairs``, but of any sign."""
+    entries = per_level.entries(values, name, levels)
+    return tuple([_arguments.reals(_arguments.pair(value, name), name) for value in entries])

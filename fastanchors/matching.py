@@ -41,6 +41,8 @@ def match_anchors(
     Returns:
         int64 matches, and each anchor's largest IoU; both ``[P]``, or ``[N, P]`` for a batch.
     """
+    if not isinstance(force, str):  # torchvision's counterpart is a bool
+        raise TypeError(f"force must be 'none', 'low_quality' or 'best_anchor', got {force!r}")
     high = _arguments.real(high_threshold, "high_threshold")
     return ops.match_anchors.default(
         _arguments.tensor(anchors, "anchors"),

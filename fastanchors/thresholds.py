@@ -4,6 +4,8 @@ import math
 
 import torch
 
+from . import _arguments
+
 _FORMATS = {torch.float32: (24, -149), torch.float64: (53, -1074)}  # digits, least exponent
 
 
@@ -13,14 +15,7 @@ def just_above(value: float, dtype: torch.dtype = torch.float32) -> float:
     ``min_size`` is inclusive, so ``just_above(s)`` gives a detector's ``> s``. Pass
     ``torch.float64`` for float64 inputs.
     """
-    if dtype not in _FORMATS:
-        raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype}")
-    if not math.isfinite(value):
-        raise ValueError(f"value must be finite, got {value}")
-    # Plain arithmetic, because a tensor's value could not be read under torch.compile or export.
-    step = _spacing(float(value), dtype)
-    rounded = round(float(value) / step) * step
-    return rounded + _spacing(math.nextafter(rounded, math.inf), dtype)
+    return _next(value, dtype, 1)
 
 
 def just_below(value: float, dtype: torch.dtype = torch.float32) -> float:
@@ -28,7 +23,19 @@ def just_below(value: float, dtype: torch.dtype = torch.float32) -> float:
 
     Score and IoU thresholds are strict, so ``just_below(t)`` gives a detector's ``>= t``.
     """
-    return -just_above(-value, dtype)
+    return _next(value, dtype, -1)
+
+
+def _next(value: float, dtype: torch.dtype, direction: int) -> float:
+    if dtype not in _FORMATS:
+        raise ValueError(f"dtype must be torch.float32 or torch.float64, got {dtype}")
+    value = _arguments.real(value, "value")
+    if not math.isfinite(value):
+        raise ValueError(f"value must be finite, got {value}")
+    # Plain arithmetic, because a tensor's value could not be read under torch.compile or export.
+    step = _spacing(value, dtype)
+    rounded = round(value / step) * step
+    return rounded + direction * _spacing(math.nextafter(rounded, direction * math.inf), dtype)
 
 
 def _spacing(value: float, dtype: torch.dtype) -> float:

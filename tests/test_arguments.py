@@ -74,6 +74,13 @@ def test_each_argument_in_each_form(function, arguments, form):
         assert_equal(function(**{name: FORMS[form](value)}), function())
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_a_coding_is_the_same_value_from_each_form(form):
+    arguments = {"variances": [1, 2], "means": [0, 0, 1, 1], "max_shift": 32, "bins": 2}
+    converted = {name: FORMS[form](value) for name, value in arguments.items()}
+    assert len({BoxCoding("corners", **converted), BoxCoding("corners", **arguments)}) == 1
+
+
 def test_steps_as_pairs_beside_square_maps():
     assert_equal(priors(steps=[(10, 10), 15]), priors())
 
