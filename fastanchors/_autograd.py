@@ -48,6 +48,6 @@ _differentiate(ops.decode_boxes.default, ops._decode_boxes_backward.default)
 _differentiate(ops.decode_points.default, ops._decode_points_backward.default)
 
 # With nothing registered, results would claim to need gradients and backward would only warn.
-_library = torch.library.Library("fastanchors", "IMPL")
+_registrations = torch.library.Library("fastanchors", "IMPL")
 for _name in _DETACHED:
-    _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
+    _registrations.impl(_name, torch.library.fallthrough_kernel, "Autograd")

@@ -16,7 +16,7 @@ from ._priors import decode
 __all__ = ["PriorBox", "decode", "decode_landm", "py_cpu_nms"]
 
 # The original's scripts make a PriorBox for every frame.
-_grid = functools.lru_cache(maxsize=64)(AnchorGrid.retinaface)
+_remembered_grid = functools.lru_cache(maxsize=64)(AnchorGrid.retinaface)
 
 
 class PriorBox:
@@ -48,7 +48,7 @@ class PriorBox:
         return self.forward()
 
     def _grid(self) -> AnchorGrid:
-        return _grid(
+        return _remembered_grid(
             (float(self.image_size[0]), float(self.image_size[1])),
             tuple([tuple(map(float, sizes)) for sizes in self.min_sizes]),
             tuple(map(float, self.steps)),
