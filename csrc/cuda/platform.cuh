@@ -6,6 +6,10 @@
 
 #include <cstddef>
 
+#if CUDART_VERSION < 12010
+#error "fastanchors needs CUDA 12.1 or later: its kernels take more than 4 KB of arguments"
+#endif
+
 namespace fastanchors::cuda {
 
 // The block's one, uninitialised, instance of `Storage` in shared memory.

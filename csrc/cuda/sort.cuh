@@ -13,6 +13,8 @@ namespace fastanchors::cuda {
 
 constexpr int kSortThreads = 512;
 constexpr int kSortTile = 4096;
+// CUB lays a thread's keys side by side in shared memory, so an odd number avoids bank conflicts.
+constexpr int kKeysPerThread = kSortTile / kSortThreads + 1;
 constexpr int kRunsPerMerge = 8;
 
 template <class Real>
@@ -63,7 +65,7 @@ FA_DEVICE void block_sort(const AnyKey* keys, AnyKey* sorted, uint32_t count) {
 template <class AnyKey>
 FA_DEVICE void sort_tile(const AnyKey* keys, AnyKey* sorted, uint32_t count) {
   if (count > 2 * kSortThreads) {
-    block_sort<kSortTile / kSortThreads>(keys, sorted, count);
+    block_sort<kKeysPerThread>(keys, sorted, count);
   } else if (count > 128) {
     block_sort<2>(keys, sorted, count);
   } else if (threadIdx.x < count) {
