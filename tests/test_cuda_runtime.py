@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import fastanchors
 
-from .support import scenes
+from .support import problems, scenes
 from .support.cuda_calls import CALL_IDS, EVERY_CALL, FIXED_SHAPE, head, on_cpu, scored_boxes
 from .support.layouts import map_tensors, to_device
 from .support.parity import assert_identical, run
@@ -121,10 +121,22 @@ def test_offsets_beyond_int32():
     assert_identical(call("nms", on_gpu), on_cpu("nms", arguments))
 
 
-@pytest.mark.parametrize("order", [scenes.distinct, scenes.tied], ids=scenes.name_of)
-def test_a_full_card_gives_the_same_result_every_time(order):
+def assert_repeatable(name, arguments):
     """Blocks run one at a time in the emulator, so a race between them could only show here."""
-    arguments = head(0, (100, 50, 25), 8, 20, order, top_k=1000, top_k_per="level", max_output=300)
-    expected, on_gpu = on_cpu("detections", arguments), to_device(arguments, GPU)
-    for result in [call("detections", on_gpu) for _ in range(100)]:
+    expected, on_gpu = on_cpu(name, arguments), to_device(arguments, GPU)
+    for result in [call(name, on_gpu) for _ in range(100)]:
         assert_identical(result, expected)
+
+
+@pytest.mark.parametrize("scope", problems.SCOPES)
+@pytest.mark.parametrize("order", [scenes.distinct, scenes.tied], ids=scenes.name_of)
+def test_a_full_card_selects_the_same_every_time(order, scope):
+    options = {"top_k": 1000, "top_k_per": scope, "max_output": 300}
+    assert_repeatable("detections", head(0, (100, 50, 25), 8, 20, order, **options))
+
+
+def test_a_full_card_suppresses_the_same_every_time():
+    """Each image has three windows, and is settled while blocks still compare the others."""
+    arguments = scored_boxes(0, 40_000)
+    batch = {"boxes": arguments["boxes"].view(4, -1, 4), "scores": arguments["scores"].view(4, -1)}
+    assert_repeatable("nms_padded", arguments | batch)
