@@ -20,7 +20,7 @@ struct Orders {
 
   FA_DEVICE Orders(const SelectPlan<Real>& plan, int scan, const Progress<Real>& progress,
                    int32_t s)
-      : range(scan == 0 ? plan.first_range : progress.range),
+      : range(scan == 0 ? plan.first_range() : progress.range),
         errand(scan == 0 ? plan.first_errands[plan.scope == Scope::Level ? s : 0]
                          : progress.errand),
         last_scan(scan == plan.scans - 1) {}
@@ -386,12 +386,12 @@ Selection<Real>::Selection(const Scores<Real>& scores, int64_t k, Scope scope, S
   plan_.last_index = uint32_t(std::max<int64_t>(scores.num_anchors() * scoring.classes - 1, 0));
   plan_.bins = scope == Scope::Class ? kClassBins : kBlockBins;
   const bool probabilities = scoring.activation != Activation::None && !scores.ranks_raw();
-  Range<Real>& range = plan_.first_range;
-  range.low = make_key(probabilities ? Real(1) : infinity<Real>(), 0);
-  Real least = scores.ranks_raw() ? plan_.floor : scoring.min_score;
-  if (probabilities) least = std::clamp<Real>(least, 0, 1);
-  range.high = make_key(least, plan_.last_index);
+  plan_.most = probabilities ? Real(1) : infinity<Real>();
+  plan_.least = scores.ranks_raw() ? plan_.floor : scoring.min_score;
+  if (probabilities) plan_.least = std::clamp<Real>(plan_.least, 0, 1);
+  Range<Real> range = plan_.first_range();
   range.divide_into(plan_.bins);
+  plan_.first_shift = range.shift;
 
   // The slack holds one bin of a count by index, so that equal scores need no more scans.
   const int64_t indices = census.size(scope == Scope::Class ? scope : Scope::Image, 0);

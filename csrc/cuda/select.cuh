@@ -61,11 +61,17 @@ struct SelectPlan {
   Scope scope;
   uint32_t k, last_index;
   int32_t scans;
-  Range<Real> first_range;
+  // Not a Range: nvcc 12.6 never finishes compiling a read of a 128-bit key from kernel arguments.
+  Real most, least;
+  int32_t first_shift;
   Errand first_errands[kMaxLevels];
   uint32_t bins;
   uint32_t* histograms;
   Selected<Real> out;
+
+  FA_INLINE Range<Real> first_range() const {
+    return {make_key(most, 0), make_key(least, last_index), 0, first_shift};
+  }
 };
 
 template <class Real>
