@@ -90,7 +90,7 @@ def detections(
     A candidate is an (anchor, class) pair. The steps run in the order of the arguments from
     ``best_class`` to ``max_output``. Candidates rank by score, or by logit under a sigmoid without
     factors, and equals go to the lower anchor, then the lower class. A NaN score is never a
-    candidate, and a box that is not finite before clipping is dropped after top-k.
+    candidate, and a box that is not finite, before or after clipping, is dropped after top-k.
 
     ``scores``, ``deltas`` and ``factors`` are one tensor per level (up to 16), with any strides and
     floating dtype. With K values per anchor, a level is one of:

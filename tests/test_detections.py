@@ -351,3 +351,11 @@ def test_autocast_changes_nothing(device):
     expected = check(device, "detections", **call)
     with torch.autocast(device.type, torch.bfloat16):
         assert_identical(run(device, "detections", **call), expected)
+
+
+@pytest.mark.parametrize("iou_threshold", [None, 0.5])
+def test_a_box_that_clipping_makes_infinite_is_dropped(device, iou_threshold):
+    """The values in a tensor of sizes go unchecked, as that would wait for the GPU."""
+    call = selection(torch.ones(2, 3, 1), "none") | {"iou_threshold": iou_threshold, "clip": True}
+    call["image_sizes"] = torch.tensor([[9, -math.inf], [9, 9]])
+    assert check_exactly(device, "detections", **call).counts.tolist() == [0, 3]

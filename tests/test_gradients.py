@@ -103,6 +103,14 @@ def test_a_clamped_size_has_no_gradient(device):
     assert result[0].tolist() == [[16, 16, 0, 8]]
 
 
+@pytest.mark.parametrize("module", [fastanchors, reference], ids=["kernels", "reference"])
+def test_a_corner_exactly_on_the_border_keeps_its_gradient(device, module):
+    deltas, anchors = torch.zeros(1, 4), torch.tensor([[0.0, 0, 16, 16]])
+    arguments = (deltas, anchors, torch.ones(1, 4), fastanchors.BoxCoding.torchvision())
+    result = gradients(module.decode_boxes, device, *arguments, image_sizes=(16, 16))
+    assert result[0].tolist() == [[32, 32, 0, 0]]
+
+
 def test_empty(device):
     deltas, anchors = torch.zeros(2, 0, 4), torch.zeros(0, 4)
     result = gradients(fastanchors.decode_boxes, device, deltas, anchors, deltas, CODINGS["ssd"])

@@ -1,4 +1,4 @@
-// The gradients of decoding. As in torch.clamp, a value exactly on a limit still passes its own.
+// The gradients of decoding. A value exactly on a limit still passes its own.
 #pragma once
 
 #include "core/coder.h"

@@ -77,14 +77,18 @@ struct BoxRules {
   Real min_size;  // each side is >= min_size times the image's scale; -inf for no filter
   Real plus;      // see box.h; boxes are clipped to the image's size less this
 
-  // Finishes `box` in place and tells whether it stays. It must be finite before it is clipped.
+  // Finishes `box` in place and tells whether it stays. It must be finite before and after
+  // clipping.
   template <class V>
   FA_INLINE auto apply(Box<V>& box, const ImageSize<Real>& size) const {
     if (scale_to_image) {
       box = {box.x1 * size.width, box.y1 * size.height, box.x2 * size.width, box.y2 * size.height};
     }
     auto stays = is_finite(box);
-    if (clip) box = clip_to_image(box, size, plus);
+    if (clip) {
+      box = clip_to_image(box, size, plus);
+      stays = stays & is_finite(box);
+    }
     const V width = side(box.x1, box.x2, plus), height = side(box.y1, box.y2, plus);
     if (min_size > -infinity<Real>()) {
       stays = stays & (width >= min_size * size.scale) & (height >= min_size * size.scale);

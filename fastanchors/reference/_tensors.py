@@ -47,8 +47,17 @@ def size_table(image_sizes: ImageSizes, like: Tensor) -> Tensor:
     return torch.stack([table[:, 1], table[:, 0], scale], dim=1)
 
 
+def limited(values: Tensor, low: Tensor | float | None, high: Tensor | float | None) -> Tensor:
+    """A value on a limit keeps its gradient, which ``clamp`` leaves to torch's version."""
+    if low is not None:
+        low = torch.as_tensor(low, dtype=values.dtype, device=values.device)
+        values = torch.where(values < low, low, values)
+    if high is not None:
+        high = torch.as_tensor(high, dtype=values.dtype, device=values.device)
+        values = torch.where(values > high, high, values)
+    return values
+
+
 def clipped(boxes: Tensor, size: Tensor, plus_one: bool) -> Tensor:
     """``[..., 4]`` corners, limited to an image of ``size`` = ``[..., (width, height)]``."""
-    last = torch.cat([size, size], dim=-1) - int(plus_one)
-    boxes = boxes.clamp(min=0)
-    return torch.where(boxes > last, last, boxes)
+    return limited(boxes, 0, torch.cat([size, size], dim=-1) - int(plus_one))

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .._arguments import ImageSizes
 from ..coding import FORM_COLUMNS, BoxCoding
-from ._tensors import clipped, in_frames, size_table, working_dtype
+from ._tensors import clipped, in_frames, limited, size_table, working_dtype
 from .iou import sides
 
 
@@ -36,13 +36,13 @@ def decode_boxes(
         else:
             shift = first * size
         if coding.max_shift is not None:
-            shift = _limited(shift, -coding.max_shift, coding.max_shift)
+            shift = limited(shift, -coding.max_shift, coding.max_shift)
         if coding.kind == "linear":
             ratio = second
         elif coding.kind == "yolov5":
             ratio = (deltas[..., 2:].sigmoid() * variances[2:]).square()
         else:
-            ratio = _limited(second, coding.min_log_size, coding.max_log_size).exp()
+            ratio = limited(second, coding.min_log_size, coding.max_log_size).exp()
         half = 0.5 * (ratio * size)
         low, high = (center + shift) - half, (center + shift) + half
 
@@ -112,14 +112,6 @@ def _swap_axes(values: Tensor, coding: BoxCoding) -> Tensor:
 
 def _variances_and_means(coding: BoxCoding, like: Tensor) -> tuple[Tensor, Tensor]:
     return like.new_tensor(coding.variances), like.new_tensor(coding.means or [0.0] * 4)
-
-
-def _limited(values: Tensor, low: float | None, high: float | None) -> Tensor:
-    if low is not None:
-        values = values.clamp(min=values.new_tensor(low))
-    if high is not None:
-        values = values.clamp(max=values.new_tensor(high))
-    return values
 
 
 def _mean_bin(logits: Tensor) -> Tensor:

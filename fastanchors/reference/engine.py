@@ -81,6 +81,7 @@ def detections(
         passes = boxes.isfinite().all(-1)
         if clip:
             boxes = clipped(boxes, size, plus_one)
+            passes &= boxes.isfinite().all(-1)
         if min_size is not None and min_size > -math.inf:
             passes &= (sides(boxes, plus_one) >= min_size * scale).all(-1)
         if center_inside:
