@@ -29,7 +29,7 @@ from ._arrays import (
     take,
     widened,
 )
-from ._tensors import geometry_dtype
+from ._tensors import working_dtype
 
 UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 
@@ -51,7 +51,7 @@ def decode(
     convention: Callable[..., BoxCoding], boxes: Array, deltas: Array, weights: Sequence[float]
 ) -> Array:
     values, anchors = as_tensor(as_rows(deltas, "deltas")), as_tensor(as_rows(boxes, "boxes"))
-    anchors = anchors.to(values.device, geometry_dtype(values))
+    anchors = anchors.to(values.device, working_dtype(values))
     coding = _codings.cached(convention, weights)
     return like(fastanchors.decode_boxes(values, anchors, coding), deltas)
 
@@ -85,7 +85,7 @@ def nms(dets: Array, thresh: float) -> Array:
     rows = as_rows(dets, "dets", extra_columns=1)
     frames = rows.shape[1] // 4
     boxes, scores = as_tensor(rows[:, :-1]), as_tensor(rows[:, -1])
-    threshold, cap = _suppression(thresh, frames, geometry_dtype(boxes))
+    threshold, cap = _suppression(thresh, frames, working_dtype(boxes))
     kept = like(fastanchors.nms(boxes, scores, threshold, max_output=cap, plus_one=True), rows)
     return take(kept, kept.argsort()) if frames == 1 else kept
 
@@ -96,7 +96,7 @@ def map_rois_to_fpn_levels(
     """Each box's or tube's pyramid level, as a float. A negative or NaN area raises ValueError."""
     boxes = as_tensor(as_rows(rois, "rois"))
     levels = _levels(boxes, k_min, k_max, canonical_scale, canonical_level)
-    return like(levels.to(geometry_dtype(boxes)), rois)
+    return like(levels.to(working_dtype(boxes)), rois)
 
 
 def box_results_with_nms_and_limit(
@@ -124,7 +124,7 @@ def box_results_with_nms_and_limit(
             f"{list(tubes.shape)}"
         )
     frames = tubes.shape[1] // (4 * classes)
-    dtype = geometry_dtype(probabilities, tubes)
+    dtype = working_dtype(probabilities, tubes)
     threshold, cap = _suppression(nms_thresh, frames, dtype)
     found = fastanchors.detections(
         probabilities.unsqueeze(0),
@@ -146,8 +146,11 @@ def box_results_with_nms_and_limit(
     labels, arrays = labels[:count], library(ranked)
     order = stable_order(labels * len(tubes) + regions[:count] if frames == 1 else labels)
     rows = take(arrays.concatenate([corners, ranked[:, None]], 1), order)
-    counts = arrays.bincount(labels, minlength=classes).tolist()
-    return rows[:, -1], rows[:, :-1], [[], *split(rows, counts[1:])]
+    counts = arrays.bincount(labels, minlength=classes).tolist()[1:]
+    # Most classes have no rows, and a view for each would take longer than the NMS.
+    none, *tables = split(rows, [0, *filter(None, counts)])
+    per_class = [tables.pop(0) if count else none for count in counts]
+    return rows[:, -1], rows[:, :-1], [[], *per_class]
 
 
 def collect(rois: Sequence[Array], probs: Sequence[Array], post_nms_top_n: int) -> Array:
@@ -239,7 +242,7 @@ class ProposalLayer(nn.Module):
         image_sizes, min_size = self.size_test(info)
         threshold = cap = None
         if not self.nms_thresh <= 0:
-            dtype = geometry_dtype(objectness, shifts)
+            dtype = working_dtype(objectness, shifts)
             threshold, _ = _suppression(self.nms_thresh, self.grid.frames, dtype)
             cap = self.post_nms_top_n if self.post_nms_top_n > 0 else None
         found = fastanchors.proposals(

@@ -9,7 +9,7 @@ def floating(boxes: Tensor) -> Tensor:
     return boxes if boxes.is_floating_point() else boxes.float()
 
 
-def geometry_dtype(*inputs: Tensor) -> torch.dtype:
+def working_dtype(*inputs: Tensor) -> torch.dtype:
     """The precision that the ops compute these inputs in."""
     return torch.float64 if torch.float64 in [value.dtype for value in inputs] else torch.float32
 

@@ -11,7 +11,7 @@ from fastanchors import BoxCoding, _arguments
 
 from . import _priors
 from ._priors import decode
-from ._tensors import floating, geometry_dtype, need_gradients
+from ._tensors import floating, need_gradients, working_dtype
 
 __all__ = [
     "Detect",
@@ -169,7 +169,7 @@ def point_form(boxes: Tensor) -> Tensor:
 def jaccard(box_a: Tensor, box_b: Tensor) -> Tensor:
     """The IoU of every pair, ``[len(box_a), len(box_b)]``, in float32 at least."""
     box_a, box_b = _rows(box_a, "box_a"), _rows(box_b, "box_b")
-    dtype = geometry_dtype(box_a, box_b)
+    dtype = working_dtype(box_a, box_b)
     # One contiguous row per coordinate keeps every step below vectorised.
     low_a, high_a = box_a.t().contiguous().to(dtype).view(2, 2, box_a.shape[0], 1).unbind()
     low_b, high_b = box_b.t().contiguous().to(dtype).view(2, 2, 1, box_b.shape[0]).unbind()
@@ -185,7 +185,7 @@ def encode(matched: Tensor, priors: Tensor, variances: Sequence[float]) -> Tenso
     coding = _priors.coding(variances)
     if not need_gradients(matched, priors):
         return fastanchors.encode_boxes(floating(matched), priors, coding)
-    dtype = geometry_dtype(matched, priors)
+    dtype = working_dtype(matched, priors)
     matched, priors = matched.to(dtype), priors.to(dtype)
     low, high, center, size = matched[..., :2], matched[..., 2:], priors[..., :2], priors[..., 2:]
     deltas = torch.cat([((low + high) / 2 - center) / size, ((high - low) / size).log()], -1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _yolo
-from ._tensors import geometry_dtype
+from ._tensors import working_dtype
 
 __all__ = ["non_max_suppression"]
 
@@ -49,7 +49,7 @@ def non_max_suppression(
             f"got {list(prediction.shape)}"
         )
     if labels is not None and len(labels):
-        prediction = prediction.to(geometry_dtype(prediction))
+        prediction = prediction.to(working_dtype(prediction))
         prediction = torch.cat((prediction, _label_rows(labels, prediction, num_classes)), 1)
     boxes, objectness, scores, masks = prediction.split_with_sizes((4, 1, num_classes, nm), 2)
     found = _yolo.suppress(

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from . import _yolo
-from ._tensors import geometry_dtype
+from ._tensors import working_dtype
 
 __all__ = ["non_max_suppression"]
 
@@ -89,7 +89,7 @@ def _filter_finished(
             f"prediction must be [N, K, 6 + extras] with end2end, got {list(prediction.shape)}"
         )
     max_det = _yolo.cap(max_det)
-    prediction = prediction.to(geometry_dtype(prediction))
+    prediction = prediction.to(working_dtype(prediction))
     passes = prediction[..., 4] > conf_thres
     wanted = _yolo.class_list(classes)
     if wanted is not None:

@@ -11,7 +11,7 @@ from torchvision.models.detection.image_list import ImageList
 
 from fastanchors import AnchorGrid, grid_anchors
 
-from .._tensors import geometry_dtype
+from .._tensors import working_dtype
 from .parts import Eager, Part
 
 _Size: TypeAlias = tuple[int, ...]
@@ -64,7 +64,7 @@ def corner_anchors(
 ) -> Tensor:
     """An ``AnchorGenerator``'s anchors for one image."""
     grid = corner_grid(generator, images, features)
-    return grid_anchors(grid, dtype=geometry_dtype(features[0]), device=features[0].device)
+    return grid_anchors(grid, dtype=working_dtype(features[0]), device=features[0].device)
 
 
 def default_box_grid(
@@ -90,7 +90,7 @@ def default_boxes(
     size, so their last bits decide which of them is matched to it.
     """
     grid = default_box_grid(generator, images, features, in_pixels=False)
-    boxes = grid_anchors(grid, device=features[0].device).to(geometry_dtype(features[0]))
+    boxes = grid_anchors(grid, device=features[0].device).to(working_dtype(features[0]))
     centers, halves = boxes[:, :2], boxes[:, 2:] / 2
     height, width = images.tensors.shape[-2:]
     corners = torch.cat((centers - halves, centers + halves), 1)

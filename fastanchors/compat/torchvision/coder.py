@@ -11,7 +11,7 @@ from fastanchors import BoxCoding, decode_boxes, encode_boxes
 from fastanchors.coding import AnchorForm
 
 from .. import _codings
-from .._tensors import floating, geometry_dtype, need_gradients
+from .._tensors import floating, need_gradients, working_dtype
 from .parts import Part
 
 
@@ -22,7 +22,7 @@ class BoxCoder(_utils.BoxCoder):
         """The ``[P, 4]`` deltas that lead from ``proposals`` to ``reference_boxes``."""
         boxes, anchors = floating(reference_boxes), floating(proposals)
         if need_gradients(boxes, anchors):
-            dtype = geometry_dtype(boxes, anchors)
+            dtype = working_dtype(boxes, anchors)
             return super().encode_single(boxes.to(dtype), anchors.to(dtype))
         return encode_boxes(boxes, anchors, coding_of(self))
 

@@ -10,7 +10,7 @@ from torchvision.ops import box_iou
 from fastanchors import Detections, detections, encode_boxes, just_below, proposals
 
 from .._limits import output_limit
-from .._tensors import floating, geometry_dtype
+from .._tensors import floating, working_dtype
 from .anchors import ANCHOR_GENERATOR, check_head, corner_anchors, corner_grid
 from .coder import BOX_CODER, coding_of
 from .matching import MATCHER, match, matched, sampler_labels
@@ -56,7 +56,7 @@ class AcceleratedRPN(Accelerated, RegionProposalNetwork):
             coding,
             images.image_sizes,
             activation="sigmoid",
-            score_threshold=just_below(least, geometry_dtype(logits[0])) if least > 0 else None,
+            score_threshold=just_below(least, working_dtype(logits[0])) if least > 0 else None,
             top_k=self.pre_nms_top_n(),
             min_size=self.min_size,
             iou_threshold=self.nms_thresh,
