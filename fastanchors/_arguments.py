@@ -22,10 +22,12 @@ _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 
 def is_sequence(value: Any) -> bool:
-    """Whether ``value`` is a list, a tuple or an array, as against one number."""
+    """Whether ``value`` is a list, an array or the like, as against one number."""
     if isinstance(value, _NUMBERS):  # torch.compile cannot ask a symbolic number for attributes
         return False
-    return isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0
+    if isinstance(value, _LISTS) or getattr(value, "ndim", 0) > 0:
+        return True
+    return isinstance(value, Sequence) and not isinstance(value, (str, bytes))
 
 
 def integer(value: Any, name: str) -> int:
@@ -53,6 +55,11 @@ def real(value: Any, name: str) -> float:
 
 def optional_real(value: Any, name: str) -> float | None:
     return value if value is None or type(value) is float else real(value, name)
+
+
+def of_type(value: Any, kind: type, name: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, got {value!r}")
 
 
 def sequence(values: Any, name: str) -> Iterable[Any]:
@@ -108,10 +115,11 @@ def tensor_list(value: Any, name: str) -> list[Tensor]:
     return levels
 
 
-def image_sizes(sizes: Any, like: Tensor) -> tuple[Tensor | None, list[int] | None]:
+def image_sizes(sizes: Any) -> tuple[Tensor | None, list[int] | None]:
     """The ops' ``image_info`` and ``image_sizes``, at most one of them set.
 
-    Whole numbers travel as plain arguments, which costs no copy to the device.
+    Whole numbers stay numbers, so they may be symbolic. Any others make a tensor on the CPU, whose
+    values the op passes on to its kernels.
     """
     if not isinstance(sizes, _LISTS):
         if sizes is None or isinstance(sizes, Tensor):
@@ -125,7 +133,7 @@ def image_sizes(sizes: Any, like: Tensor) -> tuple[Tensor | None, list[int] | No
         elif is_sequence(row) and len(row) == 2 and _is_whole(row[0]) and _is_whole(row[1]):
             flat += integers(row, "image_sizes")
         else:
-            return _image_info(rows, like), None
+            return _image_info(rows), None
     return None, flat
 
 
@@ -148,8 +156,8 @@ def _is_whole(side: Any) -> bool:
     return isinstance(side, _INTEGERS) or real(side, "image_sizes").is_integer()
 
 
-def _image_info(rows: Any, like: Tensor) -> Tensor:
+def _image_info(rows: Any) -> Tensor:
     table = [reals(row, "each row of image_sizes") for row in rows]
     if len({len(row) for row in table}) > 1:
         raise ValueError(f"image_sizes must have rows of one length, got {rows!r}")
-    return torch.tensor(table, dtype=torch.float64, device=like.device)
+    return torch.tensor(table, dtype=torch.float64, device=_CPU)

@@ -33,6 +33,7 @@ def grid_anchors(
     """
     if not isinstance(grid, AnchorGrid):
         raise TypeError(f"grid must be an AnchorGrid, got {type(grid).__name__}")
+    _arguments.of_type(dtype, torch.dtype, "dtype")
     return ops.grid_anchors.default(
         grid.flat_sizes(feature_sizes),
         *grid.op_arguments,
@@ -79,6 +80,7 @@ def ssd_priors(
     if (offset := _arguments.real(offset, "offset")) != 0.5:
         options["offset"] = offset
     if dtype is not torch.float32:
+        _arguments.of_type(dtype, torch.dtype, "dtype")
         options["dtype"] = dtype
     if (device := _arguments.device(device)) is not None:
         options["device"] = device
@@ -115,10 +117,12 @@ def ssd_sizes(
     and the last one continues the series.
     """
     num_levels = _arguments.integer(num_levels, "num_levels")
+    image_size = _arguments.real(image_size, "image_size")
+    s_min, s_max = _arguments.real(s_min, "s_min"), _arguments.real(s_max, "s_max")
     if num_levels < 2:
         raise ValueError(f"num_levels must be at least 2, got {num_levels}")
     if not 0 < s_min <= s_max:
         raise ValueError(f"scales must have 0 < s_min <= s_max, got {s_min} and {s_max}")
     step = (s_max - s_min) / (num_levels - 1)
-    sizes = [float(image_size * (s_min + step * level)) for level in range(num_levels + 1)]
+    sizes = [image_size * (s_min + step * level) for level in range(num_levels + 1)]
     return sizes[:-1], sizes[1:]

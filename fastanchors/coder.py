@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from . import _arguments
 from ._library import ops
@@ -31,7 +32,7 @@ def decode_boxes(
         ``[P, K * T * 4]`` or ``[N, P, ...]``; float32, or float64 if an input is.
     """
     op = ops.decode_boxes.default if _records(deltas, anchors) else ops._decode_boxes.default
-    clip = () if image_sizes is None else _arguments.image_sizes(image_sizes, deltas)
+    clip = () if image_sizes is None else _arguments.image_sizes(image_sizes)
     return op(deltas, anchors, *coding_arguments(coding), *clip)
 
 
@@ -82,4 +83,7 @@ def _records(deltas: Tensor, anchors: Tensor) -> bool:
     _arguments.tensor(anchors, "anchors")
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return True
+    # torch would drop a custom op's tangents without a word.
+    if unpack_dual(deltas).tangent is not None or unpack_dual(anchors).tangent is not None:
+        raise RuntimeError("decoding has no forward-mode derivative; fastanchors.reference has")
     return (deltas.requires_grad or anchors.requires_grad) and torch.is_grad_enabled()

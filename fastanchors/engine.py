@@ -139,6 +139,11 @@ def detections(
     score_levels = _arguments.tensor_list(scores, "scores")
     if not score_levels:
         raise ValueError("scores must have at least one level, got none")
+    if not type(activation) is type(factor_mode) is type(top_k_per) is type(nms_per) is str:
+        _arguments.of_type(activation, str, "activation")
+        _arguments.of_type(factor_mode, str, "factor_mode")
+        _arguments.of_type(top_k_per, str, "top_k_per")
+        _arguments.of_type(nms_per, str, "nms_per")
     coding_values = coding_arguments(coding)
     anchor_values, anchor_frames = _anchor_arguments(anchors, coding, feature_sizes, score_levels)
     outputs = ops.detections.default(
@@ -147,7 +152,7 @@ def detections(
         [] if factors is None else _arguments.tensor_list(factors, "factors"),
         *anchor_values,
         anchor_frames if frames is None else _arguments.integer(frames, "frames"),
-        *_arguments.image_sizes(image_sizes, score_levels[0]),
+        *_arguments.image_sizes(image_sizes),
         activation,
         _arguments.optional_real(iou_threshold, "iou_threshold"),
         *coding_values,

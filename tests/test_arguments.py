@@ -1,5 +1,6 @@
 """An argument gives the same result in every form that users hold it in, compiled or not."""
 
+from collections import UserList
 from functools import partial
 
 import numpy as np
@@ -53,6 +54,7 @@ def nested(sequence, number):
 
 FORMS = {
     "tuples": nested(tuple, int),
+    "a config's lists": nested(UserList, int),
     "floats": nested(list, float),
     "NumPy integers": nested(list, np.int64),
     "NumPy floats": nested(tuple, np.float32),
@@ -130,6 +132,11 @@ def test_a_changed_list_or_result_does_not_reach_the_next_call():
         (priors, "aspect_ratios", [[2], {3, 2}]),
         (priors, "steps", ["10", "15"]),
         (priors, "aspect_ratios", 2),
+        (priors, "dtype", np.float32),
+        (partial(fastanchors.grid_anchors, GRID, [2, 1]), "dtype", np.float32),
+        (partial(fastanchors.ssd_sizes, 300, 6), "s_min", "0.2"),
+        (engine, "nms_per", None),
+        (engine, "top_k_per", 1),
         (engine, "classes", 2),
         (engine, "image_sizes", [[30, 40], 20]),
         (engine, "image_sizes", [[30, 40], [20, 44, 1]]),

@@ -359,3 +359,17 @@ def test_a_box_that_clipping_makes_infinite_is_dropped(device, iou_threshold):
     call = selection(torch.ones(2, 3, 1), "none") | {"iou_threshold": iou_threshold, "clip": True}
     call["image_sizes"] = torch.tensor([[9, -math.inf], [9, 9]])
     assert check_exactly(device, "detections", **call).counts.tolist() == [0, 3]
+
+
+@pytest.mark.parametrize("images", [1, 2, 3])
+def test_fractional_sizes_and_scales_as_numbers_and_as_tensors(device, images):
+    rng = scenes.seeded(24)
+    call = selection(scenes.scores(rng, images, 60, 1), "none") | {"clip": True, "min_size": 9}
+    call["deltas"] = scenes.boxes(rng, images * 60, scenes.scattered).view(images, 60, 4)
+    table = [[70.5 - 9 * image, 80.25, 1 + image / 2] for image in range(images)]
+    for sizes in (table, table[-1], [row[:2] for row in table]):
+        found = check_exactly(device, "detections", **call, image_sizes=sizes)
+        assert 0 < found.counts.min() < 60
+        for dtype in (torch.float32, torch.float64):
+            info = torch.tensor(sizes, dtype=dtype)
+            assert_identical(run(device, "detections", **call, image_sizes=info), found)

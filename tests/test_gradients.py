@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch.autograd import gradcheck
+from torch.autograd import forward_ad, gradcheck
 
 import fastanchors
 from fastanchors import reference
@@ -123,6 +123,15 @@ def test_a_second_derivative_is_refused():
     (first,) = torch.autograd.grad(loss, inputs[0], create_graph=True)
     with pytest.raises(RuntimeError, match="no second derivative"):
         first.sum().backward()
+
+
+@pytest.mark.parametrize("function", [fastanchors.decode_boxes, fastanchors.decode_points])
+def test_forward_mode_is_refused(function):
+    deltas, anchors = codings.inputs(scenes.seeded(9), CODINGS["ssd"], 5)
+    with pytest.raises(RuntimeError, match="no forward-mode"):
+        torch.func.jvp(lambda d: function(d, anchors, CODINGS["ssd"]), (deltas,), (deltas,))
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no forward-mode"):
+        function(deltas, forward_ad.make_dual(anchors, anchors), CODINGS["ssd"])
 
 
 def test_other_results_are_detached(device):

@@ -101,15 +101,15 @@ struct ImageSize {
 struct ImageSizes {
   bool given;
   RowView tensor;  // [image, 0, column] of any dtype, used when `table` is empty
-  bool has_scale;  // whether `tensor` has a third column
-  Table table;     // (height, width) once for all images, or for each
+  bool has_scale;  // whether a row has a third column
+  Table table;     // one row for all images, or one each
 
   template <class Real>
   FA_INLINE ImageSize<Real> of(int64_t image) const {
     if (!given) return {0, 0, 1};
     if (table.size > 0) {
-      const double* pair = table.data + (table.size > 2 ? 2 * image : 0);
-      return {Real(pair[0]), Real(pair[1]), 1};
+      const double* row = table.data + (table.size > 3 ? (2 + has_scale) * image : 0);
+      return {Real(row[0]), Real(row[1]), has_scale ? Real(row[2]) : Real(1)};
     }
     const auto column = [&](int index) {
       const int64_t at = tensor.offset(image, 0, index);

@@ -57,13 +57,23 @@ ImageSizes parse_image_sizes(const Call& call, const std::optional<Tensor>& imag
     for (int64_t side : *image_sizes) storage.push_back(narrow(side, "image_sizes"));
     sizes.table = {storage.data(), count};
   } else if (image_info) {
-    const Input info = call.numeric(*image_info, "image_sizes");
+    // Python's fractions come as float64 on the CPU. As a table, they need no copy to a GPU.
+    const bool numbers = image_info->is_cpu() && image_info->scalar_type() == ScalarType::Double;
+    const Input info = numbers ? Call(*image_info).numeric(*image_info, "image_sizes")
+                               : call.numeric(*image_info, "image_sizes");
     const bool shared = info.rank == 1 || (info.rank == 2 && info.size(0) == 1);
     info.expect((shared || (info.rank == 2 && info.size(0) == images)) &&
                     (info.size(-1) == 2 || info.size(-1) == 3),
                 "[2 or 3] or [", images, ", 2 or 3]");
     sizes.tensor = {info, shared ? 0 : info.strides[0], 0, info.strides[info.rank - 1]};
     sizes.has_scale = info.size(-1) == 3;
+    if (numbers) {
+      for (int64_t image = 0; image < (shared ? 1 : images); ++image) {
+        const ImageSize<double> size = sizes.of<double>(image);
+        storage.insert(storage.end(), {size.height, size.width, size.scale});
+      }
+      sizes = {true, {}, true, {storage.data(), int64_t(storage.size())}};
+    }
   }
   return sizes;
 }

@@ -83,7 +83,7 @@ _PRIORS = {
 FIXED_SHAPE = {
     "ssd_priors": lambda seed: _PRIORS,
     "grid_anchors": lambda seed: {"grid": pyramid([9, 5]), "feature_sizes": [(9, 9), (5, 5)]},
-    "decode_boxes": lambda seed: _coded(seed, "deltas", image_sizes=[(90, 150), (170, 120)]),
+    "decode_boxes": lambda seed: _coded(seed, "deltas", image_sizes=[(90.5, 150), (170, 120)]),
     "decode_points": lambda seed: _coded(seed, "deltas"),
     "encode_boxes": lambda seed: _coded(seed, "boxes"),
     "assign_levels": lambda seed: {"boxes": scored_boxes(seed)["boxes"] * 9},
