@@ -68,7 +68,8 @@ ImageSizes parse_image_sizes(const Call& call, const std::optional<Tensor>& imag
     sizes.tensor = {info, shared ? 0 : info.strides[0], 0, info.strides[info.rank - 1]};
     sizes.has_scale = info.size(-1) == 3;
     if (numbers) {
-      for (int64_t image = 0; image < (shared ? 1 : images); ++image) {
+      const int64_t rows = sizes.tensor.image_stride == 0 ? std::min<int64_t>(images, 1) : images;
+      for (int64_t image = 0; image < rows; ++image) {
         const ImageSize<double> size = sizes.of<double>(image);
         storage.insert(storage.end(), {size.height, size.width, size.scale});
       }
