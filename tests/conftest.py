@@ -1,6 +1,5 @@
 """Runs each test that takes ``device`` on every backend, and hands out the recorded data."""
 
-import functools
 from pathlib import Path
 
 import pytest
@@ -82,10 +81,10 @@ def device(backend, pytestconfig):
 @pytest.fixture
 def golden():
     """``golden(name)``: seeded inputs, and the outputs that a peer's own code gave for them."""
-    return functools.partial(data.load, "golden")
+    return data.golden
 
 
 @pytest.fixture
 def heads():
     """``heads(name)``: a trained detector's raw outputs, and its own detections."""
-    return functools.partial(data.load, "heads")
+    return data.heads

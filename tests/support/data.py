@@ -1,4 +1,4 @@
-"""Arrays recorded from other projects' code, which live outside the repository."""
+"""Arrays recorded from other projects' code, as tests/data/README.md describes them."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+GOLDEN = Path(__file__).resolve().parents[1] / "data" / "golden"
 DEFAULT_FOLDER = Path(__file__).resolve().parents[3] / "shared"
 
 
@@ -29,10 +30,14 @@ class Recording:
         return iter(self._arrays)
 
 
-def load(collection, name):
-    """A file of ``golden`` or ``heads``. Without the data the test skips, or fails in CI."""
-    folder = Path(os.environ.get("FASTANCHORS_DATA", DEFAULT_FOLDER)) / collection
+def golden(name):
+    return Recording(GOLDEN / f"{name}.npz")
+
+
+def heads(name):
+    """Without the data the test skips, or fails in CI."""
+    folder = Path(os.environ.get("FASTANCHORS_DATA", DEFAULT_FOLDER)) / "heads"
     if not folder.is_dir():
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"no data in {folder}; set FASTANCHORS_DATA to the folder that holds {collection}/")
+        give_up(f"no data in {folder}; set FASTANCHORS_DATA to the folder that holds heads/")
     return Recording(folder / f"{name.removesuffix('.npz')}.npz")
