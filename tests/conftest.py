@@ -51,7 +51,7 @@ def _belongs(item, mode):
     if mode == "emulator":
         return on_device and not any(map(item.get_closest_marker, ("large", "gpu")))
     if mode == "cuda":
-        return on_device or item.get_closest_marker("gpu") or item.path.name.startswith("test_cuda")
+        return on_device or item.get_closest_marker("gpu") or item.path.parent.name == "cuda"
     return True
 
 

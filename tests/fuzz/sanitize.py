@@ -1,6 +1,6 @@
 """A copy of the package whose CPU kernels are built with ASan and UBSan.
 
-`python -m tests.fuzz.sanitize pytest -s tests/test_nms.py` runs any module in that copy.
+`python -m tests.fuzz.sanitize pytest -s tests/ops/test_nms.py` runs any module in that copy.
 """
 
 import os

@@ -1,0 +1,173 @@
+"""Inputs past each size at which the CUDA kernels change their ways, against the CPU's results.
+
+The sizes: 4,096 keys in a sort tile and candidates in an NMS window, 32,768 in one merge of tiles,
+2k plus some 4,096 in a selection's list, and 256 blocks for each multiprocessor in a grid.
+"""
+
+import pytest
+import torch
+
+from fastanchors import AnchorGrid, BoxCoding
+
+from ..support import codings, problems, scenes
+from ..support.cuda_calls import CALL_IDS, EVERY_CALL, head, on_cpu, pyramid, scored_boxes
+from ..support.layouts import channels_last, map_tensors
+from ..support.parity import assert_identical, run
+
+PRECISIONS = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+
+
+@pytest.fixture
+def check(device):
+    def check(name, arguments, dtype=None):
+        if dtype:
+            arguments = map_tensors(
+                lambda x: x.to(dtype) if x.is_floating_point() else x, arguments
+            )
+        result = run(device, name, **arguments)
+        assert_identical(result, on_cpu(name, arguments))
+        return result
+
+    return check
+
+
+def nested_crowds(rng, shape):
+    """Crowds within crowds of nearly equal scores, with outliers that keep every range wide."""
+    count = rng.integers(0, 7, shape)
+    spread = rng.uniform(-1, 1, shape) * 2.0 ** (-8 * count)
+    return 1.1 + spread * (rng.random(shape) < 0.3)
+
+
+@pytest.mark.parametrize(("name", "make"), EVERY_CALL, ids=CALL_IDS)
+def test_each_op(check, name, make):
+    check(name, make(0))
+
+
+@pytest.mark.parametrize("count", [127, 128, 129, 512, 513, 1024, 1025, 4095, 4096, 4097])
+def test_nms_at_the_edges_of_tiles(check, count):
+    check("nms", scored_boxes(count, count))
+
+
+@PRECISIONS
+@pytest.mark.parametrize("scene", [scenes.clustered, scenes.broken], ids=scenes.name_of)
+def test_nms_over_three_windows(check, scene, dtype):
+    kept = check("nms", scored_boxes(1, 8300, scene, scenes.extreme), dtype)
+    assert 500 < len(kept) < 6000
+
+
+def test_nms_that_keeps_more_than_a_window(check):
+    assert len(check("nms", scored_boxes(2, 9000, scenes.scattered))) > 5000
+
+
+def test_a_chain_of_decisions_through_windows(check):
+    kept = check("nms", scored_boxes(3, 4700, scenes.chain, scenes.descending))
+    assert kept.tolist() == list(range(0, 4700, 2))
+
+
+def test_tubes_and_groups_over_windows(check):
+    rng = scenes.seeded(4)
+    boxes = scenes.boxes(rng, 2 * 4600, frames=2).view(2, 4600, 8)
+    call = {"boxes": boxes, "scores": scenes.scores(rng, 2, 4600), "iou_threshold": 0.1}
+    check("nms_padded", call | {"idxs": scenes.tensor(rng.integers(2, size=(2, 4600)), torch.int8)})
+
+
+@PRECISIONS
+def test_two_rounds_of_merging_then_a_cap(check, dtype):
+    call = scored_boxes(5, 33_000, order=scenes.tied)
+    assert len(check("nms", call | {"iou_threshold": 1}, dtype)) == 33_000
+    assert len(check("nms", call | {"max_output": 200}, dtype)) == 200
+
+
+@pytest.mark.parametrize("order", [*scenes.ORDERS, nested_crowds], ids=scenes.name_of)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
+def test_selection_from_more_than_a_list_holds(check, order, dtype):
+    scores = scenes.scores(scenes.seeded(6), 2, 24_000, order=order, dtype=dtype)
+    for k in (40, 7000):
+        check("topk_per_level", {"scores": [scores[:, :23_000], scores[:, 23_000:]], "k": k})
+
+
+@pytest.mark.parametrize("scope", problems.SCOPES)
+@pytest.mark.parametrize("best_class", [False, True])
+@pytest.mark.parametrize("tied", [False, True])
+def test_selection_that_three_scans_do_not_settle(check, scope, best_class, tied):
+    call = head(7, (64, 8), images=1, classes=2, top_k=300, top_k_per=scope, best_class=best_class)
+    rng = scenes.seeded(7)
+    for level, scores in enumerate(call["scores"]):
+        # The best few spread over every scale, and the k-th lies in a crowd below them.
+        crowd = rng.random(scores.shape) * (0 if tied else 2.0**-44)
+        outliers = 2.0 ** rng.integers(-40, 9, scores.shape) * rng.choice([-1, 1], scores.shape)
+        values = 0.7 + crowd + outliers * (rng.random(scores.shape) < 0.01)
+        call["scores"][level] = scenes.tensor(values, torch.float64)
+    assert check("detections", call | {"iou_threshold": None}).counts >= 300
+
+
+@pytest.mark.parametrize("top_k_per", problems.SCOPES)
+@pytest.mark.parametrize("nms_per", problems.SCOPES)
+@pytest.mark.parametrize("order", [scenes.distinct, scenes.constant], ids=scenes.name_of)
+def test_every_pair_of_scopes_on_crowded_maps(check, top_k_per, nms_per, order):
+    scopes = {"top_k_per": top_k_per, "nms_per": nms_per}
+    call = head(8, (36, 18), order=order, top_k=150, max_output=400, **scopes)
+    check("detections", call)
+    check("detections", call | {"score_threshold": 0.1})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"activation": "sigmoid", "score_threshold": 0.51},
+        {"activation": "softmax", "background": 0, "score_threshold": 0.01},
+        {"activation": "softmax", "best_class": True, "top_k_per": "class"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_activations_on_crowded_maps(check, options, dtype):
+    call = head(9, (48, 8), top_k=100, **options)
+    call["scores"][0] = channels_last(call["scores"][0])
+    check("detections", call, dtype)
+    check("detections", call | {"factors": [s[:, :3].flip(2) for s in call["scores"]]}, dtype)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"nms_per": "image", "classes": [1]},
+        {"nms_per": "level", "score_threshold": 0.5},
+        {"nms_per": "class", "max_per_group": 1500},
+        {"nms_per": "class", "top_k": 9000, "max_output": 3000},
+        {"nms_per": "class", "best_class": True, "classes": [0]},
+    ],
+    ids=str,
+)
+def test_more_than_a_window_in_the_engines_segments(check, options):
+    call = head(10, (40, 4), images=1, classes=2) | options
+    if options.get("best_class"):
+        call["scores"][0][:, ::2] += 0.9
+    assert check("detections", call).counts > 500
+
+
+def test_more_segments_than_a_block_has_threads(check):
+    call = head(11, (2,), images=9, classes=70, score_threshold=0.5, iou_threshold=0.2)
+    check("detections", call)
+    check("detections", call | {"top_k": 90, "max_output": 40})
+
+
+def test_a_table_that_takes_two_launches(check):
+    cells = codings.anchors(scenes.seeded(12), "corners", 1100).numpy()
+    check("grid_anchors", {"grid": AnchorGrid([cells], [8]), "feature_sizes": [(2, 3)]})
+
+
+def test_more_items_than_a_small_cards_grid_has_threads(check):
+    sides = [730, 30]
+    maps = [(side, side) for side in sides]
+    anchors = check("grid_anchors", {"grid": pyramid(sides), "feature_sizes": maps})
+    deltas = scenes.normal(scenes.seeded(13), 200_000, 4)
+    call = {"deltas": deltas, "anchors": anchors[-200_000:], "coding": BoxCoding.torchvision()}
+    check("decode_boxes", call)
+
+
+@pytest.mark.parametrize("force", ["none", "low_quality", "best_anchor"])
+def test_matching_more_boxes_than_a_panel(check, force):
+    boxes = scenes.boxes(scenes.seeded(14), 2000, scenes.broken)
+    call = {"anchors": boxes[:800], "boxes": boxes[800:].view(2, 600, 4), "force": force}
+    check("match_anchors", call | {"high_threshold": 0.6, "low_threshold": 0.3})

@@ -1,0 +1,79 @@
+"""The docs' code runs, their links lead somewhere, and the API page names everything public."""
+
+import re
+
+import pytest
+import torch
+
+import fastanchors
+
+from ..support.pages import ROOT, run_page
+
+PAGES = sorted(
+    str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+)
+
+
+def prose(path):
+    return re.sub(r"^```.*?^```$", "", (ROOT / path).read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def fragments(path):
+    """The names that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.+)$", prose(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_readme_example():
+    torch.manual_seed(0)
+    found = run_page("README.md").found
+    assert found.boxes.shape == (2, 100, 4)
+    assert found.counts.tolist() == [100, 100]
+
+
+@pytest.mark.parametrize("page", ["api", "rules", "architecture"])
+def test_the_assertions_of_a_page_hold(page):
+    torch.manual_seed(0)
+    run_page(f"docs/{page}.md")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        file, _, fragment = link.partition("#")
+        target = (ROOT / page).parent / file if file else ROOT / page
+        if not target.exists() or (fragment and fragment not in fragments(target)):
+            broken.append(link)
+    assert not broken
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_named_files_exist(page):
+    folders = "benchmarks|csrc|examples|fastanchors|scripts|tests"
+    paths = re.findall(rf"`((?:{folders})/[\w./-]+)[` ]", prose(page))
+    assert not [path for path in paths if not (ROOT / path).exists()]
+
+
+def test_the_readme_lists_every_page():
+    assert not [p for p in PAGES if p != "README.md" and f"]({p}) |" not in prose("README.md")]
+
+
+def test_the_api_page_names_everything_public():
+    constructors = [
+        f"{kind.__name__}.{name}"
+        for kind in (fastanchors.AnchorGrid, fastanchors.BoxCoding)
+        for name, member in vars(kind).items()
+        if isinstance(member, classmethod)
+    ]
+    named = set(re.findall(r"`([\w.]+)`", prose("docs/api.md")))
+    assert not {*fastanchors.__all__, *constructors} - named
+    assert {name for name in named if re.match(r"(AnchorGrid|BoxCoding)\.", name)} <= {
+        *constructors
+    }
+
+
+def test_the_changelog_starts_with_this_version():
+    assert (
+        re.search(r"^## (\S+)", prose("CHANGELOG.md"), re.MULTILINE)[1] == fastanchors.__version__
+    )
