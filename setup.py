@@ -1,4 +1,4 @@
-"""Builds the two libraries with ninja. It reads torch's headers but never imports torch."""
+"""Builds the libraries with ninja. It reads torch's headers but never imports torch."""
 
 import importlib.util
 import os
@@ -11,11 +11,13 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from typing import NamedTuple
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCES = Path(__file__).resolve().parent / "csrc"
+LIBRARIES = ["libfastanchors", "_native", "libfastanchors_cuda"]
 
 # Slowest first, which is also the link order. Where several objects hold a copy of one inline
 # function, the linker keeps the first, so no caller gets code for a newer processor than its own.
@@ -36,13 +38,22 @@ NVCC = ["-O3", "--fmad=false", "--expt-relaxed-constexpr", "-DUSE_CUDA"]
 DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
 
 
-def find_torch() -> Path | None:
+class Torch(NamedTuple):
+    headers: Path
+    libraries: Path
+
+
+def find_torch() -> Torch | None:
     """pip's isolation hides the user's torch from imports, but its files are still on disk."""
     spec = importlib.util.find_spec("torch")
     roots = [Path(spec.origin).parent] if spec and spec.origin else []
     folders = [sysconfig.get_path("platlib"), *site.getsitepackages(), site.getusersitepackages()]
-    roots += [Path(folder, "torch") for folder in folders]
-    return next((r for r in roots if (r / "include/torch/csrc/stable/device.h").exists()), None)
+    for root in roots + [Path(folder, "torch") for folder in folders]:
+        # conda keeps them in its prefix, above lib/python3.x/site-packages/torch.
+        for home in (root, *root.parents[3:4]) if root.is_dir() else ():
+            if (home / "include/torch/csrc/stable/device.h").exists():
+                return Torch(home / "include", home / "lib")
+    return None
 
 
 def find_nvcc() -> str | None:
@@ -93,7 +104,7 @@ class Ninja:
         ]
 
     def compile(self, sources: list[Path], group: str, tool: list[str]) -> list[Path]:
-        objects = [self.folder / group / f"{source.name}.o" for source in sources]
+        objects = [self.folder / group / f"{s.parent.name}-{s.name}.o" for s in sources]
         for source, target in zip(sources, objects):
             self._add("compile", target, [source], tool=tool)
         return objects
@@ -115,53 +126,76 @@ class Ninja:
             self.lines.append(f"  {name} = {shlex.join(value).replace('$', '$$')}")
 
 
-def add_cpu(ninja: Ninja, torch: Path, nvcc: str | None) -> Path:
-    import pybind11
+def host_compiler(torch: Torch, *headers: str) -> list[str]:
+    folders = [f"-isystem{path}" for path in (*headers, torch.headers)]
+    return [*words("CXX", "c++"), *COMMON, *HOST, "-Wall", "-O2", *folders, *words("CXXFLAGS")]
 
+
+def add_ops(ninja: Ninja, torch: Torch) -> Path:
+    """The ops and the CPU kernels. It needs no Python."""
     if sys.platform != "linux" or platform.machine() not in INSTRUCTION_SETS:
         sys.exit(f"fastanchors builds on Linux for x86_64 and aarch64, not {platform.platform()}")
-    cxx, own = words("CXX", "c++"), words("CXXFLAGS")
-    # pybind11 comes first: the copy inside some torch releases refuses stable-ABI builds.
-    headers = [pybind11.get_include(), sysconfig.get_path("include"), torch / "include"]
-    flags = [*(f"-isystem{path}" for path in headers), f'-DFA_CUDA_MAJOR="{cuda_major(nvcc)}"']
-    command = [*cxx, *COMMON, *HOST, "-Wall", "-O2", *flags, *own]
-    objects = ninja.compile(sorted(SOURCES.glob("ops/*.cpp")), "ops", command)
+    cxx = words("CXX", "c++")
+    objects = ninja.compile(sorted(SOURCES.glob("ops/*.cpp")), "ops", host_compiler(torch))
     for name in INSTRUCTION_SETS[platform.machine()]:
-        command = [*cxx, *kernel_flags(platform.machine(), name), *own]
-        objects += ninja.compile(sorted(SOURCES.glob("cpu/*.cpp")), name, command)
-    libraries = [f"-L{torch / 'lib'}", "-ltorch_cpu", *words("LDFLAGS")]
-    return ninja.link("_cpu.so", objects, [*cxx, "-shared"], libraries)
+        command = [*cxx, *kernel_flags(platform.machine(), name), *words("CXXFLAGS")]
+        objects += ninja.compile(sorted(SOURCES.glob("cpu/**/*.cpp")), name, command)
+    libraries = [f"-L{torch.libraries}", "-ltorch_cpu", "-Wl,-soname,libfastanchors.so"]
+    return ninja.link("libfastanchors.so", objects, [*cxx, "-shared"], libraries + words("LDFLAGS"))
 
 
-def add_cuda(ninja: Ninja, torch: Path, nvcc: str) -> Path:
-    # _cuda must name libtorch_cuda.so, which a CPU-only torch lacks. A stand-in with the one
+def add_module(ninja: Ninja, torch: Torch, ops: Path, nvcc: str | None) -> Path:
+    import pybind11
+
+    # pybind11 comes first: the copy inside some torch releases refuses stable-ABI builds.
+    command = host_compiler(torch, pybind11.get_include(), sysconfig.get_path("include"))
+    command.append(f'-DFA_CUDA_MAJOR="{cuda_major(nvcc)}"')
+    objects = ninja.compile([SOURCES / "entry/python.cpp"], "entry", command)
+    linker = [*words("CXX", "c++"), "-shared"]
+    return ninja.link(
+        "_native.so", [*objects, ops], linker, ["-Wl,-rpath,$ORIGIN", *words("LDFLAGS")]
+    )
+
+
+def add_cuda(ninja: Ninja, torch: Torch, ops: Path, nvcc: str) -> Path:
+    # It must name libtorch_cuda.so, which a CPU-only torch lacks. A stand-in with the one
     # function that it calls does for linking, and is not shipped.
     source = ninja.folder / "stand_in.cpp"
     if not source.exists():
         source.write_text('extern "C" void aoti_torch_get_current_cuda_stream() {}\n')
     linker = [*words("CXX", "c++"), "-shared"]
     stand_in = ninja.link("libtorch_cuda.so", [source], linker, ["-Wl,-soname,libtorch_cuda.so"])
-    sources = sorted([*SOURCES.glob("cuda/*.cu"), *SOURCES.glob("cuda/*.cpp")])
-    flags = [*NVCC, *architecture_flags(), "-Xcompiler", ",".join(HOST), f"-I{torch / 'include'}"]
+    sources = sorted([*SOURCES.glob("cuda/**/*.cu"), *SOURCES.glob("cuda/*.cpp")])
+    flags = [*NVCC, *architecture_flags(), "-Xcompiler", ",".join(HOST), f"-I{torch.headers}"]
     objects = ninja.compile(sources, "cuda", [nvcc, *COMMON, *flags])
-    options = ["--no-device-link", "-cudart", "shared", "-Xlinker", "-z,defs"]
-    return ninja.link("_cuda.so", [*objects, stand_in], [nvcc, "-shared"], options)
+    objects += ninja.compile([SOURCES / "entry/cuda.cpp"], "entry", host_compiler(torch))
+    options = ["--no-device-link", "-cudart", "shared", "-Xlinker", "-z,defs,-rpath,$ORIGIN"]
+    inputs = [*objects, ops, stand_in]
+    return ninja.link("libfastanchors_cuda.so", inputs, [nvcc, "-shared"], options)
 
 
 class BuildWithNinja(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        """Only the Python module has Python's version in its name."""
+        if fullname.endswith("_native"):
+            return super().get_ext_filename(fullname)
+        return fullname.replace(".", os.sep) + ".so"
+
     def build_extensions(self) -> None:
         torch, nvcc = find_torch(), find_nvcc()
         if torch is None:
             sys.exit("fastanchors builds against torch 2.10 or later, and found none")
         # Not an editable install's temporary folder, so that rebuilds are incremental.
         ninja = Ninja(SOURCES.parent / "build" / "kernels")
-        libraries = [add_cpu(ninja, torch, nvcc)] + ([add_cuda(ninja, torch, nvcc)] if nvcc else [])
+        libraries = [ops := add_ops(ninja, torch), add_module(ninja, torch, ops, nvcc)]
+        if nvcc:
+            libraries.append(add_cuda(ninja, torch, ops, nvcc))
         try:
             ninja.run()
         except subprocess.CalledProcessError:
             way_out = f" If that is {nvcc}, FASTANCHORS_CUDA=0 builds without it." if nvcc else ""
             sys.exit(f"fastanchors did not build: see the compiler's message above.{way_out}")
-        targets = [Path(self.get_ext_fullpath(f"fastanchors.{n}")) for n in ("_cpu", "_cuda")]
+        targets = [Path(self.get_ext_fullpath(f"fastanchors.{n}")) for n in LIBRARIES]
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         for target in targets:
             target.unlink(missing_ok=True)
@@ -172,10 +206,10 @@ class BuildWithNinja(build_ext):
 if __name__ == "__main__":
     setup(
         license="MIT",
-        setup_requires=[] if find_torch() else ["torch>=2.10"],
+        setup_requires=[] if find_torch() else ["torch>=2.10.0.dev0"],
         ext_modules=[
             Extension(f"fastanchors.{name}", [])
-            for name in (["_cpu", "_cuda"] if find_nvcc() else ["_cpu"])
+            for name in (LIBRARIES if find_nvcc() else LIBRARIES[:-1])
         ],
         cmdclass={"build_ext": BuildWithNinja},
     )

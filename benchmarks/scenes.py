@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastanchors import AnchorGrid, _scene, reference
+from fastanchors import AnchorGrid, reference
 
+from . import heads
 from .case import Unavailable
 
 IMAGE = (800, 1344)
@@ -102,11 +103,11 @@ def jittered_boxes(
     number = math.ceil(count / copies)
     growth = 1.0 if kind == "one crowded image" else max(math.sqrt(number / 300), 1.0)
     canvas = (IMAGE[0] * growth, IMAGE[1] * growth)
-    objects = _scene.objects(number, canvas, (16, 256), generator)
+    objects = heads.objects(number, canvas, (16, 256), generator)
     if kind == "tiny and huge":
-        objects = _scene.objects(number, canvas, (2, 8), generator)
+        objects = heads.objects(number, canvas, (2, 8), generator)
         huge = (canvas[0] / 2, canvas[0])
-        objects[::10] = _scene.objects(len(objects[::10]), canvas, huge, generator)
+        objects[::10] = heads.objects(len(objects[::10]), canvas, huge, generator)
     elif kind == "everything overlaps":
         objects = objects[:1].expand(number, 4)
     boxes = objects.repeat_interleave(copies, 0)[:count, None].expand(count, frames, 4)
@@ -114,11 +115,11 @@ def jittered_boxes(
     noise = torch.randn(count, frames, 4, generator=generator)
     noise *= 0.02 if kind == "everything overlaps" else 0.07
     centers = boxes[..., :2] + sizes * (0.5 + noise[..., :2])
-    boxes = _scene.corners(centers, sizes * noise[..., 2:].exp())
+    boxes = heads.corners(centers, sizes * noise[..., 2:].exp())
     if kind == "nothing overlaps":
         side, place = math.ceil(math.sqrt(count)), torch.arange(count)
         centers = 32.0 * torch.stack([place % side, place // side], 1)[:, None]
-        boxes = _scene.corners(centers, 16 + 15 * torch.rand(sizes.shape, generator=generator))
+        boxes = heads.corners(centers, 16 + 15 * torch.rand(sizes.shape, generator=generator))
     elif kind == "far outlier":
         boxes[0] += 1e7
     # lsnms refuses negative coordinates.
@@ -154,8 +155,8 @@ def retinanet_head(pyramid: Pyramid, batch: int, classes: int, generator: torch.
 
 
 def ssd_head(batch: int, classes: int, generator: torch.Generator) -> Head:
-    priors = reference.ssd_priors(**_scene.SSD300, clip=False)
-    logits, deltas = zip(*[_scene.ssd_outputs(priors, classes, generator) for _ in range(batch)])
+    priors = reference.ssd_priors(**heads.SSD300, clip=False)
+    logits, deltas = zip(*[heads.ssd_outputs(priors, classes, generator) for _ in range(batch)])
     return Head(torch.stack(logits), torch.stack(deltas))
 
 
@@ -166,8 +167,8 @@ def box_head(
     images = []
     for _ in range(batch):
         proposals = jittered_boxes(regions, generator, copies=25)[0]
-        response = _scene.respond(proposals, proposals[:12], 0.05, generator)
-        logits = _scene.class_logits(response, classes, -3 - math.log(classes), 12.0, generator)
+        response = heads.respond(proposals, proposals[:12], 0.05, generator)
+        logits = heads.class_logits(response, classes, -3 - math.log(classes), 12.0, generator)
         logits[:, 0] = 0
         deltas = (response.deltas * torch.tensor([10, 10, 5, 5])).repeat(1, classes)
         images.append((proposals, logits, deltas))
@@ -209,14 +210,14 @@ def yolo_prediction(version: int, batch: int, classes: int, generator: torch.Gen
     sizes = anchors[:, 2:] - anchors[:, :2]
     images = []
     for _ in range(batch):
-        objects = _scene.objects(12, (640, 640), (24, 320), generator)
-        response = _scene.respond(anchors, objects, 0.08, generator)
+        objects = heads.objects(12, (640, 640), (24, 320), generator)
+        response = heads.respond(anchors, objects, 0.08, generator)
         centers = anchors[:, :2] + sizes * (0.5 + response.deltas[:, :2])
         columns = [centers, sizes * response.deltas[:, 2:].exp()]
         if version == 5:
-            columns.append(_scene.class_logits(response, 1, -8.0, 15.0, generator).sigmoid())
+            columns.append(heads.class_logits(response, 1, -8.0, 15.0, generator).sigmoid())
         rest, gain = (-5.0, 14.0) if version == 5 else (-8.4, 16.0)
-        columns.append(_scene.class_logits(response, classes, rest, gain, generator).sigmoid())
+        columns.append(heads.class_logits(response, classes, rest, gain, generator).sigmoid())
         images.append(torch.cat(columns, 1))
     prediction = torch.stack(images)
     return prediction if version == 5 else prediction.transpose(1, 2).contiguous()
@@ -244,9 +245,9 @@ def _pyramid_head(
     anchors = pyramid.anchors()
     logits, deltas = [], []
     for _ in range(batch):
-        objects = _scene.objects(12, pyramid.image, (32, 0.6 * min(pyramid.image)), generator)
-        response = _scene.respond(anchors, objects, noise, generator)
-        logits.append(_scene.class_logits(response, classes, rest, 12.0, generator))
+        objects = heads.objects(12, pyramid.image, (32, 0.6 * min(pyramid.image)), generator)
+        response = heads.respond(anchors, objects, noise, generator)
+        logits.append(heads.class_logits(response, classes, rest, 12.0, generator))
         deltas.append(response.deltas)
     return Head(torch.stack(logits), torch.stack(deltas))
 

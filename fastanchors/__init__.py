@@ -1,17 +1,19 @@
 """From a detector's head outputs to boxes: anchors, decoding, top-k and NMS."""
 
-from . import _autograd, _fakes  # noqa: F401
-from .anchors import grid_anchors, ssd_priors, ssd_sizes
+from ._marks import BACKGROUND, IGNORED
+from ._ops.assign_levels import assign_levels
+from ._ops.coder import decode_boxes, decode_points, encode_boxes
+from ._ops.detections import detections, proposals
+from ._ops.grid_anchors import grid_anchors
+from ._ops.match_anchors import match_anchors
+from ._ops.nms import batched_nms, nms, nms_padded
+from ._ops.ssd_priors import ssd_priors, ssd_sizes
+from ._ops.topk_per_level import topk_per_level
 from .build import BuildInfo, build_info
-from .coder import decode_boxes, decode_points, encode_boxes
 from .coding import BoxCoding
-from .engine import Detections, ImageDetections, detections, proposals
+from .engine import Detections, ImageDetections
 from .grid import AnchorGrid
-from .levels import assign_levels
-from .matching import BACKGROUND, IGNORED, match_anchors
-from .suppression import batched_nms, nms, nms_padded
 from .thresholds import just_above, just_below
-from .topk import topk_per_level
 
 __version__ = "0.1.0"
 

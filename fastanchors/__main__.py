@@ -5,15 +5,22 @@ import timeit
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import fastanchors
 from fastanchors import AnchorGrid, BoxCoding, reference
-from fastanchors._scene import SSD300, ssd_outputs
 
+_SSD300: dict[str, Any] = {
+    "image_size": 300,
+    "feature_maps": [38, 19, 10, 5, 3, 1],
+    "steps": [8, 16, 32, 64, 100, 300],
+    "min_sizes": [21, 45, 99, 153, 207, 261],
+    "max_sizes": [45, 99, 153, 207, 261, 315],
+    "aspect_ratios": [[2], [2, 3], [2, 3], [2, 3], [2], [2]],
+}
 _CLASSES = 91
 _SCORE_THRESHOLD = 0.01
 _IOU_THRESHOLD = 0.45
@@ -49,15 +56,25 @@ def main() -> int:
     return 0
 
 
+def _head_outputs(priors: Tensor) -> tuple[Tensor, Tensor]:
+    """Noise, in which a class's logit rises for the priors that lie near one of eight objects."""
+    generator = torch.Generator().manual_seed(0)
+    objects = 0.1 + 0.6 * torch.rand(8, 4, generator=generator)
+    logits = torch.empty(len(priors), _CLASSES).normal_(-8.4, 0.7, generator=generator)
+    logits[:, 0] = 0
+    logits[:, 1:9] += 12 * torch.exp(-3 * torch.cdist(priors, objects, p=1))
+    return logits, torch.randn(priors.shape, generator=generator)
+
+
 def _steps() -> list[_Step]:
     """Each step's inputs come from the reference, so that a mismatch names its own step."""
-    priors, coding = reference.ssd_priors(**SSD300), BoxCoding.ssd()
-    logits, deltas = ssd_outputs(priors, _CLASSES, torch.Generator().manual_seed(0))
+    priors, coding = reference.ssd_priors(**_SSD300), BoxCoding.ssd()
+    logits, deltas = _head_outputs(priors)
     scores = logits.softmax(1)[:, 1:]
     anchor, label = (scores > _SCORE_THRESHOLD).nonzero().unbind(1)
     boxes = reference.decode_boxes(deltas, priors, coding)
     candidates = boxes[anchor], scores[anchor, label], label
-    head = logits[None], deltas[None], AnchorGrid.ssd(**SSD300), coding
+    head = logits[None], deltas[None], AnchorGrid.ssd(**_SSD300), coding
 
     def detect(library: ModuleType) -> tuple[Tensor, ...]:
         found = library.detections(
@@ -70,7 +87,7 @@ def _steps() -> list[_Step]:
         return found.per_image()[0]
 
     return [
-        _Step("priors", "{:,} priors", lambda library: (library.ssd_priors(**SSD300),)),
+        _Step("priors", "{:,} priors", lambda library: (library.ssd_priors(**_SSD300),)),
         _Step(
             "decoding",
             "{:,} boxes",

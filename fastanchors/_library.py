@@ -11,13 +11,13 @@ _REINSTALL = "`pip install --force-reinstall --no-deps .` in the fastanchors sou
 
 
 def _load_cpu() -> Any:
-    if torch.__version__ < (2, 10):  # type: ignore[operator]
+    if torch.__version__ < "2.10.0.dev0":  # it compares as a version; source builds say 2.10.0a0
         raise ImportError(
             f"fastanchors needs torch 2.10 or later, found {torch.__version__}. "
             'Run `pip install "torch>=2.10"`.'
         )
     try:
-        return importlib.import_module("._cpu", __package__)
+        return importlib.import_module("._native", __package__)
     except ModuleNotFoundError as error:
         raise ImportError(
             f"{Path(__file__).parent} holds no compiled kernels for this Python. If that is a "
@@ -47,14 +47,10 @@ def _load_cuda() -> str:
             f"it was built with CUDA {native.cuda_major}, but torch uses {torch.version.cuda}. "
             f"Put the nvcc of CUDA {major} on PATH and run {_REINSTALL}"
         )
-    cpu_library = Path(native.__file__)
-    cuda_library = cpu_library.with_name(cpu_library.name.replace("_cpu", "_cuda"))
     try:
-        entry = ctypes.CDLL(str(cuda_library)).fastanchors_cuda_backend
+        ctypes.CDLL(str(Path(native.__file__).with_name("libfastanchors_cuda.so")))
     except OSError as error:
         return f"its CUDA library did not load: {error}. Rebuild it with {_REINSTALL}"
-    entry.restype = ctypes.c_void_p
-    native.set_cuda_backend(entry())
     return ""
 
 

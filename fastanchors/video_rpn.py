@@ -6,9 +6,10 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from . import _arguments
+from ._ops.detections import proposals
 from ._rois import roi_rows
 from .coding import BoxCoding
-from .engine import Detections, proposals
+from .engine import Detections
 from .grid import AnchorGrid
 
 _LEVELS = range(2, 7)

@@ -7,10 +7,10 @@ from torch import Tensor
 
 import fastanchors
 from fastanchors import reference
-from fastanchors._scene import SSD300
 
 from ..agreement import same_values
 from ..case import FLOOR, TORCHVISION, Contender, Settings, Work
+from ..heads import SSD300
 from ..peers import plain, torchvision
 from ..scenes import Pyramid
 

@@ -3,8 +3,9 @@
 import torch
 
 import fastanchors
-from fastanchors import _scene, reference
+from fastanchors import reference
 
+from .. import heads
 from ..agreement import same_values
 from ..case import FLOOR, TORCHVISION, Contender, Peers, Settings, Work
 from ..peers import plain, torchvision
@@ -15,7 +16,7 @@ COMPILED = "compiled"
 
 def decode(settings: Settings, count: int) -> Work:
     generator = settings.generator()
-    anchors = _scene.objects(count, IMAGE, (32, 512), generator).to(settings.device)
+    anchors = heads.objects(count, IMAGE, (32, 512), generator).to(settings.device)
     deltas = 0.3 * torch.randn(count, 4, generator=generator).to(settings.device)
     coding = fastanchors.BoxCoding.torchvision()
     peers: Peers = {TORCHVISION: lambda: torchvision.decode(deltas, anchors)}

@@ -9,11 +9,11 @@ from torch import Tensor
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.ops.poolers import LevelMapper
 
-from fastanchors import AnchorGrid, BoxCoding, _scene, reference
+from fastanchors import AnchorGrid, BoxCoding, reference
 from fastanchors.compat import detect_and_track, detectron, retinaface, ssd
 from fastanchors.compat import torchvision as accelerated
 
-from .. import scenes
+from .. import heads, scenes
 from ..agreement import rows, same_indices, same_rows
 from ..case import TORCHVISION, Call, Settings, Work
 from ..peers import plain
@@ -24,7 +24,7 @@ _VARIANCES = (0.1, 0.2)
 
 
 def ssd_prior_box(settings: Settings, module: bool) -> Work:
-    config = {**_scene.SSD300, "min_dim": 300, "clip": True}
+    config = {**heads.SSD300, "min_dim": 300, "clip": True}
     ours: Call = ssd.SSDAnchors(version="COCO") if module else ssd.PriorBox(config)
     return beside(ours, partial(plain.ssd_priors, config), "8,732 priors", "Python loop")
 
@@ -65,7 +65,7 @@ def box_function(settings: Settings, name: str, count: int) -> Work:
         ),
         "ssd.point_form": (
             lambda: ssd.point_form(priors),
-            lambda: _scene.corners(priors[:, :2], priors[:, 2:]),
+            lambda: heads.corners(priors[:, :2], priors[:, 2:]),
         ),
         "ssd.jaccard": (
             lambda: ssd.jaccard(others[:12], boxes),
@@ -143,7 +143,7 @@ def nms_function(settings: Settings, name: str, count: int, array: bool = False)
 
 def ssd_detect(settings: Settings, batch: int, classes: int) -> Work:
     head = scenes.ssd_head(batch, classes, settings.generator()).to(settings.device)
-    priors = reference.ssd_priors(**_scene.SSD300).to(settings.device)
+    priors = reference.ssd_priors(**heads.SSD300).to(settings.device)
     inputs = head.deltas, head.logits.softmax(2), priors
     ours = partial(ssd.Detect(classes, 0, 200, 0.01, 0.45), *inputs)
     scene = f"{int((inputs[1][..., 1:] > 0.01).sum()):,} -> {int((ours()[..., 0] > 0).sum()):,}"

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 import fastanchors
-from fastanchors import AnchorGrid, BoxCoding, _scene, reference
+from fastanchors import AnchorGrid, BoxCoding, reference
 
-from .. import scenes
+from .. import heads, scenes
 from ..agreement import engine_rows, same_rows, same_scores
 from ..case import FLOOR, TORCHVISION, Contender, Peers, Settings, Work
 from ..peers import openvino, plain, torchvision
@@ -92,7 +92,7 @@ def ssd(
         anchors = torchvision.default_boxes(1, "cpu", clip=False)()[0]
         head = scenes.unkind_head(head, anchors, torchvision.SSD_WEIGHTS, kind, generator)
     head = head.to(settings.device, dtype)
-    grid = AnchorGrid.ssd(**_scene.SSD300, clip=False)
+    grid = AnchorGrid.ssd(**heads.SSD300, clip=False)
     call = partial(
         fastanchors.detections,
         *(head.logits, head.deltas, grid, BoxCoding.ssd(), (300, 300)),

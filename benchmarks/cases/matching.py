@@ -3,8 +3,9 @@
 from functools import partial
 
 import fastanchors
-from fastanchors import _scene, reference
+from fastanchors import reference
 
+from .. import heads
 from ..agreement import same_values
 from ..case import FLOOR, TORCHVISION, Contender, Settings, Work
 from ..peers import torchvision
@@ -14,7 +15,7 @@ from ..scenes import Pyramid
 def match(settings: Settings, objects: int) -> Work:
     pyramid = Pyramid.rpn()
     anchors = pyramid.anchors().to(settings.device)
-    boxes = _scene.objects(objects, pyramid.image, (16, 480), settings.generator())
+    boxes = heads.objects(objects, pyramid.image, (16, 480), settings.generator())
     boxes = boxes.to(settings.device)
     call = partial(fastanchors.match_anchors, anchors, boxes, 0.7, 0.3, force="low_quality")
     slow = partial(reference.match_anchors, *call.args, **call.keywords)

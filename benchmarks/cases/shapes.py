@@ -11,9 +11,9 @@ from torchvision.models.detection._utils import BoxCoder
 from torchvision.ops.poolers import LevelMapper
 
 import fastanchors
-from fastanchors import BoxCoding, _scene, reference
+from fastanchors import BoxCoding, reference
 
-from .. import scenes
+from .. import heads, scenes
 from ..agreement import same_indices, same_values
 from ..case import TORCHVISION, Agreement, Call, Contender, Settings, Work
 from ..peers import plain
@@ -28,7 +28,7 @@ def beside(
 
 def boxes_of(settings: Settings, count: int, frames: int = 1, salt: int = 0) -> Tensor:
     generator = torch.Generator().manual_seed(settings.seed + salt)
-    boxes = _scene.objects(count * frames, scenes.IMAGE, (16, 512), generator)
+    boxes = heads.objects(count * frames, scenes.IMAGE, (16, 512), generator)
     return boxes.view(count, -1).to(settings.device)
 
 

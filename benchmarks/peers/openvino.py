@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastanchors import _scene, reference
+from fastanchors import reference
 
+from .. import heads
 from ..agreement import rows
 from ..case import Contender
 from ..scenes import Head, Pyramid
@@ -62,9 +63,9 @@ def ssd(head: Head, threads: int) -> Contender:
     batch = len(head.logits)
     arrays = [head.logits.numpy(), head.deltas.flatten(1).numpy()]
     logits, deltas = [ops.parameter(list(array.shape), np.float32) for array in arrays]
-    priors = reference.ssd_priors(**_scene.SSD300, clip=False)
+    priors = reference.ssd_priors(**heads.SSD300, clip=False)
     variances = torch.tensor([0.1, 0.1, 0.2, 0.2]).expand_as(priors)
-    table = torch.stack([_scene.corners(priors[:, :2], priors[:, 2:]), variances]).view(1, 2, -1)
+    table = torch.stack([heads.corners(priors[:, :2], priors[:, 2:]), variances]).view(1, 2, -1)
     node = ops.detection_output(
         deltas,
         ops.reshape(ops.softmax(logits, 2), [batch, -1], False),

@@ -9,9 +9,8 @@ import torch
 import torchvision
 from torch import Tensor
 
-from fastanchors._scene import corners
-
 from ..case import Contender
+from ..heads import corners
 
 NAME = "torch"
 

@@ -14,8 +14,7 @@ from torchvision.models.detection.rpn import RegionProposalNetwork, permute_and_
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import box_iou
 
-from fastanchors import _scene
-
+from .. import heads
 from ..agreement import model_rows, rows
 from ..case import Call, Contender, Unavailable
 from ..scenes import RATIOS, Head, Pyramid
@@ -32,7 +31,7 @@ def pyramid_anchors(pyramid: Pyramid, batch: int, device: str, kind: Any = Ancho
 
 def default_boxes(batch: int, device: str, clip: bool, kind: Any = DefaultBoxGenerator) -> Call:
     """The call of SSD300's ``DefaultBoxGenerator``, or of its drop-in ``kind``."""
-    config = _scene.SSD300
+    config = heads.SSD300
     scales = [size / 300 for size in (*config["min_sizes"], config["max_sizes"][-1])]
     generator = kind(config["aspect_ratios"], scales=scales, steps=config["steps"], clip=clip)
     maps = [(side, side) for side in config["feature_maps"]]

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "core/geometry/box.h"
 #include "core/math.h"
-#include "core/nms.h"
 
 namespace fastanchors {
 

@@ -2,8 +2,8 @@
 // independent, so each formula is written for one: axis 0 is x, and axis 1 is y.
 #pragma once
 
-#include "core/anchors.h"
-#include "core/box.h"
+#include "core/geometry/box.h"
+#include "core/grid.h"
 #include "core/math.h"
 
 namespace fastanchors {

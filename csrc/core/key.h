@@ -14,6 +14,7 @@ using Key = std::conditional_t<sizeof(Real) == 4, uint64_t, unsigned __int128>;
 
 // The most candidates of one image: boxes, or anchors times classes.
 constexpr int64_t kMaxCandidates = INT32_MAX;
+constexpr int64_t kNoLimit = INT64_MAX;
 
 namespace detail {
 

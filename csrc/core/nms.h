@@ -1,22 +1,13 @@
 #pragma once
 
-#include "core/box.h"
-#include "core/key.h"
-#include "core/view.h"
+#include "core/runtime.h"
+#include "core/suppression.h"
 
 namespace fastanchors {
 
-constexpr int64_t kNoLimit = INT64_MAX;
-
-// Greedy NMS over candidates in key order. A candidate goes when its IoU with a kept one of its
-// group is above the threshold, or when its group is full.
-template <class Real>
-struct Suppression {
-  int32_t frames;
-  Real iou_threshold;     // in [0, 1]; no IoU is above 1
-  Real plus;              // see box.h
-  int64_t max_per_group;  // or kNoLimit
-  int64_t max_output;     // per image, or kNoLimit
+struct NmsOutputs {
+  int64_t* indices;  // [images, places], padded with -1
+  int64_t* counts;   // [images]; null if not wanted
 };
 
 // In order: the score threshold, top-k, dropping non-finite boxes, suppression.
@@ -32,18 +23,7 @@ struct NmsParams {
   Suppression<Real> suppression;
   // Whether a row of the result is `max_output` long. Otherwise it is as long as the largest count.
   bool fixed_shape;
+  Allocate<NmsOutputs> allocate;
 };
-
-struct NmsOutputs {
-  int64_t* indices;  // [images, places], padded with -1
-  int64_t* counts;   // [images]; null if not wanted
-};
-
-template <class Real>
-FA_INLINE Box<Real> read_box(const RowView& boxes, int64_t image, int64_t row, int frame) {
-  const int64_t at = boxes.offset(image, row, 4 * frame), step = boxes.column_stride;
-  return {boxes.real<Real>(at), boxes.real<Real>(at + step), boxes.real<Real>(at + 2 * step),
-          boxes.real<Real>(at + 3 * step)};
-}
 
 }  // namespace fastanchors

@@ -1,3 +1,5 @@
+#include "core/assign_levels.h"
+
 #include "cpu/kernels.h"
 #include "cpu/tiles.h"
 

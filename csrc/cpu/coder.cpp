@@ -1,3 +1,5 @@
+#include "core/coder.h"
+
 #include "cpu/items.h"
 #include "cpu/kernels.h"
 

@@ -1,3 +1,5 @@
+#include "core/coder_backward.h"
+
 #include "cpu/items.h"
 #include "cpu/kernels.h"
 

@@ -1,3 +1,5 @@
+#include "core/detections.h"
+
 #include <vector>
 
 #include "cpu/kernels.h"
@@ -87,7 +89,7 @@ class Decoder {
 
   void decode(int64_t first, int64_t count, Ranked<Real>& ranked) {
     const Candidate* own = candidates_ + first;
-    const int frames = params_.suppression.frames, channels = 4 * params_.coding.bins;
+    const int frames = params_.suppression.geometry.frames, channels = 4 * params_.coding.bins;
     const int columns = form_columns(params_.coding.form);
     const int64_t width = 4 * frames;
     Real* deltas = deltas_.reserve(channels * lanes);  // [channel, lane]
@@ -158,7 +160,8 @@ Ranked<Real> detect(const DetectionsParams<Real>& params, int64_t image, int64_t
 template <class Real>
 void write_image(const DetectionsParams<Real>& params, const Ranked<Real>& kept, int64_t image,
                  int64_t places, const DetectionsOutputs<Real>& out) {
-  const int64_t width = 4 * params.suppression.frames, first = image * places, size = kept.size;
+  const int64_t width = 4 * params.suppression.geometry.frames, first = image * places,
+                size = kept.size;
   const uint32_t classes = params.scoring.classes;
   Real *boxes = out.boxes + first * width, *scores = out.scores + first;
   int64_t *labels = out.labels + first, *indices = out.indices + first;
@@ -182,8 +185,7 @@ void write_image(const DetectionsParams<Real>& params, const Ranked<Real>& kept,
 }  // namespace
 
 template <class Real>
-void detections(const DetectionsParams<Real>& params, Allocate<DetectionsOutputs<Real>> allocate,
-                Runtime& runtime) {
+void detections(const DetectionsParams<Real>& params, Runtime& runtime) {
   const double anchors = double(params.num_anchors);
   const double scan = kScanNanoseconds * anchors * params.scoring.classes;
   // Threads take an image each, or else share one image's scan.
@@ -195,7 +197,7 @@ void detections(const DetectionsParams<Real>& params, Allocate<DetectionsOutputs
 
   const int64_t cap = params.suppression.max_output;
   const int64_t places = cap == kNoLimit ? batch.largest() : cap;
-  const DetectionsOutputs<Real> out = allocate(places);
+  const DetectionsOutputs<Real> out = params.allocate(places);
   for (int64_t image = 0; image < params.images; ++image) {
     write_image(params, batch[image], image, places, out);
   }

@@ -1,7 +1,7 @@
 // The candidates of one NMS, laid out for a kept box to sweep them a vector at a time.
 #pragma once
 
-#include "core/nms.h"
+#include "core/suppression.h"
 #include "cpu/scratch.h"
 
 namespace fastanchors::FA_ISA {
@@ -67,7 +67,7 @@ class Field {
   // Member i goes to place(i).
   template <class Place>
   FA_INLINE Field(const Members<Real> members, const Suppression<Real>& rule, Place place)
-      : frames_(rule.frames), threshold_(rule.iou_threshold), plus_(rule.plus) {
+      : frames_(rule.geometry.frames), threshold_(rule.iou_threshold), plus_(rule.geometry.plus) {
     const int count = frames();
     const int64_t size = divide_up(members.size, lanes) * count;
     Box<V>* const blocks = blocks_.reserve(size);

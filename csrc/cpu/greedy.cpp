@@ -31,12 +31,13 @@ std::vector<Layer<Real>> build_layers(const Members<Real>& members, const Suppre
                                       uint32_t* places) {
   std::vector<Layer<Real>> layers;
   if (members.size < kLayeredCandidates || (!Tubes && rule.iou_threshold >= kLowThreshold)) {
-    layers.emplace_back().template build<Tubes>(members, rule.plus, 0, places);
+    layers.emplace_back().template build<Tubes>(members, rule.geometry.plus, 0, places);
     return layers;
   }
   std::vector<std::vector<uint32_t>> classes(128);
   for (int64_t i = 0; i < members.size; ++i) {
-    classes[size_class(members[i], rule.frames, rule.plus)].push_back(uint32_t(i));
+    classes[size_class(members[i], rule.geometry.frames, rule.geometry.plus)].push_back(
+        uint32_t(i));
   }
   uint32_t first_place = 0;
   for (const std::vector<uint32_t>& own : classes) {
@@ -45,7 +46,7 @@ std::vector<Layer<Real>> build_layers(const Members<Real>& members, const Suppre
     Scratch<uint32_t> rows(size), own_places(size);
     for (int64_t i = 0; i < size; ++i) rows[i] = uint32_t(members.row(own[i]));
     layers.emplace_back().template build<Tubes>({members.table, rows.data(), size, members.width},
-                                                rule.plus, first_place, own_places.data());
+                                                rule.geometry.plus, first_place, own_places.data());
     for (int64_t i = 0; i < size; ++i) places[own[i]] = own_places[i];
     first_place += uint32_t(size);
   }
@@ -104,11 +105,11 @@ int64_t greedy_nms(const Members<Real>& members, const Suppression<Real>& rule, 
     return count;
   }
   if (members.size <= kFewCandidates) {
-    return (rule.frames > 1 ? sweep_all<Real, true> : sweep_all<Real, false>)(members, rule, limit,
-                                                                              kept);
+    return (rule.geometry.frames > 1 ? sweep_all<Real, true>
+                                     : sweep_all<Real, false>)(members, rule, limit, kept);
   }
-  return (rule.frames > 1 ? sweep_nearby<Real, true> : sweep_nearby<Real, false>)(members, rule,
-                                                                                  limit, kept);
+  return (rule.geometry.frames > 1 ? sweep_nearby<Real, true>
+                                   : sweep_nearby<Real, false>)(members, rule, limit, kept);
 }
 
 FA_INSTANTIATE(greedy_nms);

@@ -1,6 +1,7 @@
 // The items of a coding op (core/coder.h), a tile and then a vector at a time.
 #pragma once
 
+#include "core/coder.h"
 #include "cpu/tiles.h"
 
 namespace fastanchors::FA_ISA {

@@ -1,5 +1,7 @@
 // Neighbouring anchors lie close together, so a tile of them is compared only with the boxes that
 // touch its hull.
+#include "core/match_anchors.h"
+
 #include <utility>
 #include <vector>
 
@@ -12,19 +14,7 @@ namespace {
 
 constexpr int64_t kTile = 64;
 
-// It overlaps nothing and adds nothing to a hull.
-template <class V>
-FA_INLINE Box<V> nowhere() {
-  const V far = splat<V>(infinity<ScalarOf<V>>());
-  return {far, far, -far, -far};
-}
-
-template <class V>
-FA_INLINE Box<V> hull_of(const Box<V>& a, const Box<V>& b) {
-  return {min_of(a.x1, b.x1), min_of(a.y1, b.y1), max_of(a.x2, b.x2), max_of(a.y2, b.y2)};
-}
-
-// An image's finite boxes, or some of them.
+// An image's solid boxes, or some of them.
 template <class Real>
 struct Truths {
   std::vector<int32_t> numbers;
@@ -34,18 +24,16 @@ struct Truths {
   template <class Wanted>
   Truths(const MatchAnchorsParams<Real>& params, int64_t image, Wanted wanted) {
     for (int32_t number = 0; number < params.num_boxes; ++number) {
+      const auto row = [&](int frame) {
+        return read_box<Real>(params.boxes, image, number, frame);
+      };
+      if (!wanted(number) || !params.geometry.is_solid(row)) continue;
       Box<Real> hull = nowhere<Real>();
-      bool finite = wanted(number);
-      for (int frame = 0; finite && frame < params.frames; ++frame) {
-        frames.push_back(read_box<Real>(params.boxes, image, number, frame));
-        finite = is_finite(frames.back());
-        hull = hull_of(hull, frames.back());
+      for (int frame = 0; frame < params.geometry.frames; ++frame) {
+        hull = hull_of(hull, frames.emplace_back(row(frame)));
       }
-      if (finite) {
-        numbers.push_back(number);
-        hulls.push_back(hull);
-      }
-      frames.resize(numbers.size() * params.frames);
+      numbers.push_back(number);
+      hulls.push_back(hull);
     }
     hulls.resize(divide_up(size(), kLanes<Real>) * kLanes<Real>, nowhere<Real>());
   }
@@ -85,10 +73,10 @@ class AnchorTile {
   BitsOf<V> best_boxes[kVectors];
 
   AnchorTile(const MatchAnchorsParams<Real>& params, int64_t image)
-      : params_(params), image_(image), boxes_(kVectors * params.frames) {}
+      : params_(params), image_(image), boxes_(kVectors * params.geometry.frames) {}
 
   void load(int64_t tile) {
-    const int frames = params_.frames;
+    const int frames = params_.geometry.frames;
     first = tile * kTile;
     size = std::min(kTile, params_.num_anchors - first);
     const Real* rows = read_rows(params_.anchors, image_, first, size, 4 * frames, spare_);
@@ -120,8 +108,8 @@ class AnchorTile {
 
   // Fills `ious`, and returns their lane-wise maximum.
   V compare(const Truths<Real>& truths, int64_t truth) {
-    const int frames = params_.frames;
-    const Real plus = params_.plus;
+    const int frames = params_.geometry.frames;
+    const Real plus = params_.geometry.plus;
     const Box<Real>* tube = &truths.frames[truth * frames];
     const Box<V> start = splat_box<V>(tube[0]);
     const Box<V>* boxes = boxes_.data();
@@ -139,7 +127,7 @@ class AnchorTile {
   template <class Compared>
   void match(const Truths<Real>& truths, Compared compared) {
     std::fill_n(best_boxes, kVectors, BitsOf<V>{} + BitsOf<Real>(truths.numbers[0]));
-    truths.for_each_touching(hull, params_.plus, [&](int64_t truth) {
+    truths.for_each_touching(hull, params_.geometry.plus, [&](int64_t truth) {
       const V peak = compare(truths, truth);
       const BitsOf<V> number = BitsOf<V>{} + BitsOf<Real>(truths.numbers[truth]);
       for (int v = 0; v < kVectors; ++v) {
@@ -239,7 +227,7 @@ class ImageMatcher {
       for (int64_t index = tiles.begin; index < tiles.end; ++index) {
         bool loaded = false;
         uint64_t forced = 0;
-        weak.for_each_touching(hulls_[index], params_.plus, [&](int64_t truth) {
+        weak.for_each_touching(hulls_[index], params_.geometry.plus, [&](int64_t truth) {
           const Best<Real>& own = best[weak.numbers[truth]];
           if (index < own.anchor / kTile) return;
           if (!std::exchange(loaded, true)) tile.load(index);

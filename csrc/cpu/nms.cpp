@@ -1,3 +1,5 @@
+#include "core/nms.h"
+
 #include <vector>
 
 #include "cpu/kernels.h"
@@ -15,7 +17,7 @@ template <class Real>
 void load_candidates(const NmsParams<Real>& params, int64_t image, const Key<Real>* keys,
                      int64_t count, Ranked<Real>& ranked) {
   const RowView view = params.boxes;
-  const int frames = params.suppression.frames;
+  const int frames = params.suppression.geometry.frames;
   const int64_t width = 4 * frames, first = ranked.size;
   Real* boxes = ranked.boxes.data() + first * width;
   if (frames == 1 && view.column_stride == 1 && holds<Real>(view)) {
@@ -82,13 +84,13 @@ Ranked<Real> nms_image(const NmsParams<Real>& params, int64_t image, Runtime& ru
 }  // namespace
 
 template <class Real>
-void nms(const NmsParams<Real>& params, Allocate<NmsOutputs> allocate, Runtime& runtime) {
+void nms(const NmsParams<Real>& params, Runtime& runtime) {
   const auto of_image = [&](int64_t image) { return nms_image(params, image, runtime); };
   const double work = kSuppressNanoseconds * double(params.images) * double(params.count);
   const Batch<Real> batch(params.count ? params.images : 0, work, runtime, of_image);
 
   const int64_t places = params.fixed_shape ? params.suppression.max_output : batch.largest();
-  const NmsOutputs out = allocate(places);
+  const NmsOutputs out = params.allocate(places);
   for (int64_t image = 0; image < params.images; ++image) {
     const Ranked<Real>& kept = batch[image];
     int64_t* indices = out.indices + image * places;

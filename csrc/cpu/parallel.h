@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "core/backend.h"
+#include "core/runtime.h"
 
 namespace fastanchors::FA_ISA {
 

@@ -130,7 +130,7 @@ Verdicts<Real> settle(const Ranked<Real>& ranked, const Suppression<Real>& rule,
   const Members<Real> members{ranked.boxes.data(), nullptr, ranked.size, 4};
   const Scratch<uint32_t> places(members.size);
   Layer<Real> layer;
-  layer.template build<false>(members, rule.plus, 0, places.data());
+  layer.template build<false>(members, rule.geometry.plus, 0, places.data());
   const auto place = [of = places.data()](int64_t i) { return of[i]; };
   const Field<Real, false> field(members, rule, place);
   const Marks<Real> gone(members.size), doubted(members.size);
@@ -170,7 +170,7 @@ class Parts {
     const int64_t least = std::max(divide_up(count, kPartSize), grouped_ ? 8 * threads : threads);
     while (wanted < std::min(least, kMaxParts)) wanted *= 2;
     if (grouped_) return count_ = wanted;
-    if (rule_.frames > 1 || rule_.iou_threshold < kLowThreshold) return 1;
+    if (rule_.geometry.frames > 1 || rule_.iou_threshold < kLowThreshold) return 1;
     Key<Real> sample[kSample];
     for (int64_t i = 0; i < kSample; ++i) sample[i] = keys[i * count / kSample];
     Ranked<Real> ranked;
@@ -211,7 +211,7 @@ class Parts {
  private:
   void reload(const Key<Real>* keys, int64_t count, Ranked<Real>& ranked) const {
     ranked.size = 0;
-    ranked.reserve(count, rule_.frames, grouped_);
+    ranked.reserve(count, rule_.geometry.frames, grouped_);
     load_(keys, count, ranked);
   }
 

@@ -2,7 +2,7 @@
 // in the order in which they lie in memory.
 #pragma once
 
-#include "core/detections.h"
+#include "core/candidates.h"
 #include "cpu/parallel.h"
 #include "cpu/selection.h"
 

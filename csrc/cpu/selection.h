@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/nms.h"
+#include "core/key.h"
 #include "cpu/scratch.h"
 #include "cpu/sort.h"
 

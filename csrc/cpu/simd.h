@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "core/box.h"
+#include "core/geometry/box.h"
 #include "core/view.h"
 
 #if defined(__x86_64__)

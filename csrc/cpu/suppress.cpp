@@ -40,7 +40,8 @@ std::vector<uint32_t> list_by_group(const int64_t* ids, int64_t count, uint32_t*
 template <class Real>
 int64_t surviving_rows(const Ranked<Real>& ranked, const Suppression<Real>& rule, bool grouped,
                        uint32_t* rows, Runtime& runtime) {
-  const int64_t width = 4 * rule.frames, limit = std::min(rule.max_per_group, rule.max_output);
+  const int64_t width = 4 * rule.geometry.frames,
+                limit = std::min(rule.max_per_group, rule.max_output);
   if (!grouped) {
     return greedy_nms<Real>({ranked.boxes.data(), nullptr, ranked.size, width}, rule, limit, rows);
   }
@@ -99,7 +100,7 @@ Ranked<Real> suppress(Key<Real>* keys, int64_t count, const Suppression<Real>& r
   Ranked<Real> ranked;
   for (int64_t done = 0; done < count && ranked.size < cap;) {
     const int64_t kept = ranked.size, size = next_round(done, count - done, kept, cap);
-    ranked.reserve(size, rule.frames, grouped);
+    ranked.reserve(size, rule.geometry.frames, grouped);
 
     Key<Real>* round = keys + done;
     partition_best(round, count - done, size);
@@ -109,7 +110,7 @@ Ranked<Real> suppress(Key<Real>* keys, int64_t count, const Suppression<Real>& r
 
     Scratch<uint32_t> rows(ranked.size);
     const int64_t staying = surviving_rows(ranked, rule, grouped, rows.data(), runtime);
-    keep_rows(ranked, rows.data(), staying, rule.frames, grouped);
+    keep_rows(ranked, rows.data(), staying, rule.geometry.frames, grouped);
   }
   return ranked;
 }

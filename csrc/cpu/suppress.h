@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/suppression.h"
 #include "cpu/parallel.h"
 #include "cpu/scratch.h"
 

@@ -66,8 +66,9 @@ struct Layer {
 template <class Real>
 class Windows {
  public:
-  explicit Windows(const Suppression<Real>& rule) : plus_(rule.plus) {
-    const Real threshold = rule.iou_threshold * (Real(1 - 1e-4) - Real(2e-7) * Real(rule.frames));
+  explicit Windows(const Suppression<Real>& rule) : plus_(rule.geometry.plus) {
+    const Real threshold =
+        rule.iou_threshold * (Real(1 - 1e-4) - Real(2e-7) * Real(rule.geometry.frames));
     const bool usable = threshold > Real(1e-3);
     reach_ = usable ? (1 - threshold) / (2 * threshold) : 0;
     // The IoU of a smaller box can be far off, as its shared area may be denormal.

@@ -1,3 +1,4 @@
+#include "core/assign_levels.h"
 #include "cuda/elementwise.cuh"
 #include "cuda/kernels.h"
 
@@ -22,7 +23,6 @@ void assign_levels(const AssignLevelsParams<Real>& params, Runtime& runtime) {
   run_elementwise(AssignLevel<Real>{params}, params.images * params.rows, nullptr, runtime);
 }
 
-template void assign_levels(const AssignLevelsParams<float>&, Runtime&);
-template void assign_levels(const AssignLevelsParams<double>&, Runtime&);
+FA_INSTANTIATE(assign_levels);
 
 }  // namespace fastanchors::cuda

@@ -1,7 +1,7 @@
 // Moving boxes 16 bytes at a time, and ruling out an overlap in four comparisons.
 #pragma once
 
-#include "core/box.h"
+#include "core/geometry/upright.h"
 #include "cuda/threads.cuh"
 
 namespace fastanchors::cuda {

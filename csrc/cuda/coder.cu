@@ -1,3 +1,4 @@
+#include "core/coder.h"
 #include "cuda/boxes.cuh"
 #include "cuda/elementwise.cuh"
 #include "cuda/kernels.h"
@@ -109,11 +110,8 @@ void encode_boxes(const CoderParams<Real>& params, Runtime& runtime) {
   run(EncodeBox<Real>{{params}}, runtime);
 }
 
-template void decode_boxes(const CoderParams<float>&, Runtime&);
-template void decode_boxes(const CoderParams<double>&, Runtime&);
-template void decode_points(const CoderParams<float>&, Runtime&);
-template void decode_points(const CoderParams<double>&, Runtime&);
-template void encode_boxes(const CoderParams<float>&, Runtime&);
-template void encode_boxes(const CoderParams<double>&, Runtime&);
+FA_INSTANTIATE(decode_boxes);
+FA_INSTANTIATE(decode_points);
+FA_INSTANTIATE(encode_boxes);
 
 }  // namespace fastanchors::cuda

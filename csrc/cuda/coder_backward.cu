@@ -1,3 +1,4 @@
+#include "core/coder_backward.h"
 #include "cuda/elementwise.cuh"
 #include "cuda/kernels.h"
 
@@ -34,9 +35,7 @@ void decode_points_backward(const CoderBackwardParams<Real>& params, Runtime& ru
   run(Backward<Real, false>{params}, runtime);
 }
 
-template void decode_boxes_backward(const CoderBackwardParams<float>&, Runtime&);
-template void decode_boxes_backward(const CoderBackwardParams<double>&, Runtime&);
-template void decode_points_backward(const CoderBackwardParams<float>&, Runtime&);
-template void decode_points_backward(const CoderBackwardParams<double>&, Runtime&);
+FA_INSTANTIATE(decode_boxes_backward);
+FA_INSTANTIATE(decode_points_backward);
 
 }  // namespace fastanchors::cuda

@@ -1,3 +1,4 @@
+#include "core/detections.h"
 #include "cuda/kernels.h"
 #include "cuda/pipeline.cuh"
 
@@ -6,7 +7,7 @@ namespace {
 
 template <class Real>
 struct DecodedBoxes {
-  DetectionsParams<Real> params;
+  CandidatesParams<Real> params;
 
   FA_DEVICE void put(const BoxStore<Real>& store, int64_t image, int64_t position,
                      Key<Real> key) const {
@@ -56,8 +57,7 @@ struct DetectionWriter {
 }  // namespace
 
 template <class Real>
-void detections(const DetectionsParams<Real>& params, Allocate<DetectionsOutputs<Real>> allocate,
-                Runtime& runtime) {
+void detections(const DetectionsParams<Real>& params, Runtime& runtime) {
   Scores<Real> scores{params.images, params.num_levels, {}, params.scoring};
   for (int l = 0; l < params.num_levels; ++l) {
     const HeadLevel& level = params.levels[l];
@@ -72,15 +72,13 @@ void detections(const DetectionsParams<Real>& params, Allocate<DetectionsOutputs
   workspace.upload(source.params.image_sizes.table);
   const Suppression<Real>& suppression = params.suppression;
   const auto make_writer = [&](int64_t places) {
-    return DetectionWriter<Real>{allocate(places), places, suppression.frames, params.scoring};
+    return DetectionWriter<Real>{params.allocate(places), places, suppression.geometry.frames,
+                                 params.scoring};
   };
   run_pipeline(sorter, source, suppression, nullptr, suppression.max_output != kNoLimit,
                make_writer, workspace, runtime);
 }
 
-template void detections(const DetectionsParams<float>&, Allocate<DetectionsOutputs<float>>,
-                         Runtime&);
-template void detections(const DetectionsParams<double>&, Allocate<DetectionsOutputs<double>>,
-                         Runtime&);
+FA_INSTANTIATE(detections);
 
 }  // namespace fastanchors::cuda

@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "core/backend.h"
+#include "core/runtime.h"
+#include "core/view.h"
 
 namespace fastanchors::cuda {
 

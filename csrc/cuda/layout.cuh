@@ -4,7 +4,7 @@
 // Segment s of image i has number i * per_image + s, and one launch serves them all.
 #pragma once
 
-#include "core/detections.h"
+#include "core/candidates.h"
 #include "cuda/launch.cuh"
 #include "cuda/threads.cuh"
 

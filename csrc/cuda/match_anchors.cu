@@ -1,6 +1,7 @@
 // A thread takes an anchor through the boxes, which its block holds in shared memory a panel at a
 // time. Forcing needs each box's best IoU, so it takes a second pass that finds the same IoUs
 // again.
+#include "core/match_anchors.h"
 #include "cuda/boxes.cuh"
 #include "cuda/kernels.h"
 #include "cuda/workspace.cuh"
@@ -35,6 +36,12 @@ FA_DEVICE AlignedBox<Real> finite_hull(const RowView& view, int frames, int64_t 
 }
 
 template <class Real>
+FA_DEVICE bool has_box(const MatchAnchorsParams<Real>& params, int64_t image, int64_t box) {
+  return params.geometry.is_solid(
+      [&](int frame) { return read_box<Real>(params.boxes, image, box, frame); });
+}
+
+template <class Real>
 struct MatchPanel {
   AlignedBox<Real> hulls[kThreads];
   IouBits<Real> best_ious[kThreads];
@@ -47,7 +54,8 @@ FA_DEVICE void match_block(const MatchPlan<Real>& plan, int64_t image, int64_t a
   const MatchAnchorsParams<Real>& params = plan.params;
   const bool exists = anchor < params.num_anchors;
   const Box<Real> outline =
-      exists ? finite_hull<Real>(params.anchors, params.frames, image, anchor) : absent_box<Real>();
+      exists ? finite_hull<Real>(params.anchors, params.geometry.frames, image, anchor)
+             : absent_box<Real>();
   const bool finite = !is_absent(outline);
   const bool notes_best = !Again && plan.best_ious != nullptr;
   if (threadIdx.x == 0) panel.first_box = panel.first_anchor = 0;
@@ -64,7 +72,9 @@ FA_DEVICE void match_block(const MatchPlan<Real>& plan, int64_t image, int64_t a
     const int64_t mine = first + threadIdx.x, slot = image * params.num_boxes + mine;
     const bool staged = mine < params.num_boxes;
     const AlignedBox<Real> box =
-        staged ? finite_hull<Real>(params.boxes, params.frames, image, mine) : absent_box<Real>();
+        staged && has_box(params, image, mine)
+            ? finite_hull<Real>(params.boxes, params.geometry.frames, image, mine)
+            : absent_box<Real>();
     panel.hulls[threadIdx.x] = box;
     panel.best_ious[threadIdx.x] = Again && staged ? plan.best_ious[slot] : 0;
     if (lane_id() == __ffs(__ballot_sync(kAllLanes, !is_absent(box))) - 1) {
@@ -73,20 +83,21 @@ FA_DEVICE void match_block(const MatchPlan<Real>& plan, int64_t image, int64_t a
     __syncthreads();
 
     for (int base = 0; base < kThreads && first + base < params.num_boxes; base += 32) {
-      uint32_t near = touching(outline, panel.hulls + base, params.plus);
+      uint32_t near = touching(outline, panel.hulls + base, params.geometry.plus);
       for (; near != 0; near &= near - 1) {
         const int i = base + __ffs(near) - 1;
         const Real overlap =
-            params.frames == 1 ? iou<Real>(outline, panel.hulls[i], params.plus)
-                               : tube_iou<Real>(
-                                     params.frames,
-                                     [&](int frame) {
-                                       return read_box<Real>(params.anchors, image, anchor, frame);
-                                     },
-                                     [&](int frame) {
-                                       return read_box<Real>(params.boxes, image, first + i, frame);
-                                     },
-                                     params.plus);
+            params.geometry.frames == 1
+                ? iou<Real>(outline, panel.hulls[i], params.geometry.plus)
+                : tube_iou<Real>(
+                      params.geometry.frames,
+                      [&](int frame) {
+                        return read_box<Real>(params.anchors, image, anchor, frame);
+                      },
+                      [&](int frame) {
+                        return read_box<Real>(params.boxes, image, first + i, frame);
+                      },
+                      params.geometry.plus);
         if (!(overlap > 0)) continue;
         if (overlap > best_iou) {
           best_iou = overlap;
@@ -140,8 +151,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       for (int64_t box = threadIdx.x; box < params.num_boxes; box += kThreads) {
         Inverted anchor = plan.best_anchors[image * params.num_boxes + box];
         if (anchor == 0) anchor = plan.first_anchors[image];
-        if (anchor == 0 || is_absent(finite_hull<Real>(params.boxes, params.frames, image, box)))
-          continue;
+        if (anchor == 0 || !has_box(params, image, box)) continue;
         claim(reinterpret_cast<long long*>(params.matches + image * params.num_anchors + ~anchor),
               box);
       }
@@ -175,7 +185,6 @@ void match_anchors(const MatchAnchorsParams<Real>& params, Runtime& runtime) {
     launcher.launch(claim_kernel<Real>, params.images, kThreads, plan);
 }
 
-template void match_anchors(const MatchAnchorsParams<float>&, Runtime&);
-template void match_anchors(const MatchAnchorsParams<double>&, Runtime&);
+FA_INSTANTIATE(match_anchors);
 
 }  // namespace fastanchors::cuda

@@ -1,3 +1,4 @@
+#include "core/nms.h"
 #include "cuda/kernels.h"
 #include "cuda/pipeline.cuh"
 
@@ -39,10 +40,10 @@ struct IndexWriter {
 }  // namespace
 
 template <class Real>
-void nms(const NmsParams<Real>& params, Allocate<NmsOutputs> allocate, Runtime& runtime) {
+void nms(const NmsParams<Real>& params, Runtime& runtime) {
   const auto run = [&](Sorter<Real>&& sorter) {
     const auto make_writer = [&](int64_t places) {
-      return IndexWriter<Real>{allocate(places), places};
+      return IndexWriter<Real>{params.allocate(places), places};
     };
     Workspace workspace;
     run_pipeline(sorter, GivenBoxes<Real>{params.boxes}, params.suppression,
@@ -61,7 +62,6 @@ void nms(const NmsParams<Real>& params, Allocate<NmsOutputs> allocate, Runtime& 
   run(Sorter<Real>(params.images, selection));
 }
 
-template void nms(const NmsParams<float>&, Allocate<NmsOutputs>, Runtime&);
-template void nms(const NmsParams<double>&, Allocate<NmsOutputs>, Runtime&);
+FA_INSTANTIATE(nms);
 
 }  // namespace fastanchors::cuda

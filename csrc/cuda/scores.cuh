@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/detections.h"
+#include "core/candidates.h"
 #include "cuda/threads.cuh"
 
 namespace fastanchors::cuda {

@@ -240,11 +240,11 @@ template <class Real>
 Suppressor<Real>::Suppressor(const Suppression<Real>& suppression, const RowView* groups,
                              int64_t images, const Layout& layout, int64_t longest)
     : positions_(images * layout.image_size), longest_(longest) {
-  plan_.store.frames = suppression.frames;
+  plan_.store.frames = suppression.geometry.frames;
   plan_.store.per_image = layout.per_image;
   plan_.num_segments = images * layout.per_image;
   plan_.iou_threshold = suppression.iou_threshold;
-  plan_.plus = suppression.plus;
+  plan_.plus = suppression.geometry.plus;
   plan_.cap = uint32_t(std::min({suppression.max_per_group, suppression.max_output, longest}));
   plan_.grouped = groups != nullptr;
   if (groups != nullptr) plan_.groups = *groups;

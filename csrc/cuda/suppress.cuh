@@ -5,6 +5,7 @@
 // and moves the kept keys and boxes to the front of the segment.
 #pragma once
 
+#include "core/suppression.h"
 #include "cuda/boxes.cuh"
 #include "cuda/layout.cuh"
 #include "cuda/workspace.cuh"

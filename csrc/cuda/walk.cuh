@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/anchors.h"
+#include "core/grid.h"
 #include "cuda/threads.cuh"
 
 namespace fastanchors::cuda {

@@ -51,7 +51,8 @@ std::vector<InstructionSet> detect() {
 const std::vector<InstructionSet> supported = detect();
 std::atomic<const Backend*> cpu{supported.back().backend};
 const Backend* cuda = nullptr;
-std::string cuda_problem;
+std::string cuda_problem = "libfastanchors_cuda.so is not loaded";
+RepeatAllocation repeater = nullptr;
 
 }  // namespace
 
@@ -85,5 +86,10 @@ void set_instruction_set(const std::string& name) {
 void set_cpu_backend(const Backend* backend) { cpu = backend; }
 void set_cuda_backend(const Backend* backend) { cuda = backend; }
 void set_cuda_problem(const std::string& problem) { cuda_problem = problem; }
+void set_repeat_allocation(RepeatAllocation repeat) { repeater = repeat; }
+
+void repeat_allocation(int64_t bytes, const std::string& device) {
+  if (repeater != nullptr) repeater(bytes, device);
+}
 
 }  // namespace fastanchors

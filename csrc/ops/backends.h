@@ -6,6 +6,8 @@
 
 #include "core/backend.h"
 
+// The library exports these, for the entries in csrc/entry.
+#pragma GCC visibility push(default)
 namespace fastanchors {
 
 const Backend& cpu_backend();
@@ -20,8 +22,15 @@ void set_instruction_set(const std::string& name);
 // For the CUDA emulator, which works on CPU tensors.
 void set_cpu_backend(const Backend* backend);
 
-// Both are called once, on import.
+// These are called once, on loading.
 void set_cuda_backend(const Backend* backend);
 void set_cuda_problem(const std::string& problem);
 
+// torch's C interface reduces an exception to a failure code. After one, the Python module asks for
+// the same memory again through torch's own interface, and throws what that raises.
+using RepeatAllocation = void (*)(int64_t bytes, const std::string& device);
+void set_repeat_allocation(RepeatAllocation repeat);
+void repeat_allocation(int64_t bytes, const std::string& device);
+
 }  // namespace fastanchors
+#pragma GCC visibility pop

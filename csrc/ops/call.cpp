@@ -1,9 +1,11 @@
 #include "ops/call.h"
 
+#include <pthread.h>
 #include <torch/csrc/stable/ops.h>
 
 #include <atomic>
 #include <exception>
+#include <numeric>
 
 #include "ops/backends.h"
 
@@ -11,6 +13,10 @@ namespace fastanchors {
 namespace {
 
 constexpr int64_t kMaxOutputElements = int64_t(1) << 40;
+
+// A forked child has its parent's OpenMP pool without the threads, and would wait for them forever.
+bool forked = false;
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 std::optional<DType> readable(int32_t dtype) {
   if (dtype == aoti_torch_dtype_float32()) return DType::Float32;
@@ -27,7 +33,9 @@ std::optional<DType> readable(int32_t dtype) {
 
 std::string device_name(int32_t type, int32_t index) {
   if (type == aoti_torch_device_type_cpu()) return "cpu";
-  if (type == aoti_torch_device_type_cuda()) return "cuda:" + std::to_string(index);
+  if (type == aoti_torch_device_type_cuda())
+    return index < 0 ? "cuda" : "cuda:" + std::to_string(index);
+  if (type == aoti_torch_device_type_meta()) return "meta";
   if (type == aoti_torch_device_type_mps()) return "mps";
   if (type == aoti_torch_device_type_xpu()) return "xpu";
   return "device type " + std::to_string(type);
@@ -56,6 +64,7 @@ std::ostream& operator<<(std::ostream& out, const Input& input) {
 Call::Call(const Tensor& first)
     : device_type_(query(aoti_torch_get_device_type, first)),
       device_index_(query(aoti_torch_get_device_index, first)) {
+  require(!is_meta(), "the inputs must hold data, got a meta tensor");
   select_backend();
 }
 
@@ -73,8 +82,13 @@ void Call::select_backend() {
     backend_ = &cpu_backend();
   } else if (device_type_ == aoti_torch_device_type_cuda()) {
     backend_ = &cuda_backend();
-    if (device_index_ < 0) device_index_ = torch::stable::accelerator::getCurrentDeviceIndex();
-    guard_.emplace(device_index_);
+    try {
+      if (device_index_ < 0) device_index_ = torch::stable::accelerator::getCurrentDeviceIndex();
+      guard_.emplace(device_index_);
+    } catch (const std::runtime_error&) {
+      explain_failure({1}, aoti_torch_dtype_uint8());
+      throw;
+    }
   } else {
     fail("device must be the CPU or a CUDA device, got ", device_name(device_type_, device_index_));
   }
@@ -107,22 +121,32 @@ Input Call::floating(const Tensor& tensor, const char* name) {
   return input;
 }
 
-Tensor Call::allocate(const Ints& sizes, int32_t dtype) {
-  int64_t strides[4];
+void Call::explain_failure(const Shape& shape, int32_t dtype) const {
+  const int bytes = dtype == aoti_torch_dtype_uint8()     ? 1
+                    : dtype == aoti_torch_dtype_float32() ? 4
+                                                          : 8;
+  const int64_t total =
+      std::accumulate(shape.sizes, shape.sizes + shape.rank, int64_t(bytes), std::multiplies());
+  repeat_allocation(total, device_name(device_type_, device_index_));
+}
+
+Tensor Call::allocate(const Shape& shape, int32_t dtype) {
+  int64_t strides[Shape::kMaxRank];
   double elements = 1;
-  for (size_t axis = sizes.size(); axis-- > 0;) {
+  for (int64_t axis = shape.rank; axis-- > 0;) {
     strides[axis] = int64_t(elements);
-    elements *= double(std::max<int64_t>(sizes[axis], 1));
-    require(elements <= double(kMaxOutputElements), "a result must have at most ",
-            kMaxOutputElements, " elements, got shape ", sizes);
+    elements *= double(std::max<int64_t>(shape.sizes[axis], 1));
+    if (elements > double(kMaxOutputElements)) {
+      fail("a result must have at most ", kMaxOutputElements, " elements, got shape ",
+           Ints(shape.sizes, shape.sizes + shape.rank));
+    }
   }
   AtenTensorHandle handle;
-  if (aoti_torch_empty_strided(int64_t(sizes.size()), sizes.data(), strides, dtype, device_type_,
-                               device_index_, &handle) != AOTI_TORCH_SUCCESS) {
-    std::ostringstream message;
-    message << "fastanchors ran out of memory on " << device_name(device_type_, device_index_)
-            << " for a tensor of shape " << sizes;
-    throw std::runtime_error(message.str());
+  if (aoti_torch_empty_strided(shape.rank, shape.sizes, strides, dtype, device_type_, device_index_,
+                               &handle) != AOTI_TORCH_SUCCESS) {
+    explain_failure(shape, dtype);
+    throw std::runtime_error("fastanchors could not allocate a tensor on " +
+                             device_name(device_type_, device_index_));
   }
   return Tensor(handle);
 }
@@ -136,7 +160,7 @@ void* Call::stream() {
   return backend_->current_stream ? backend_->current_stream(device_index_) : nullptr;
 }
 
-int Call::num_threads() { return int(torch::stable::get_num_threads()); }
+int Call::num_threads() { return forked ? 1 : int(torch::stable::get_num_threads()); }
 
 void Call::parallel_for(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
   if (count <= grain) return body(0, count);

@@ -2,10 +2,12 @@
 // place that knows the stable ABI's tensor functions.
 #pragma once
 
-#include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/tensor.h>
 
+#include <algorithm>
+
 #include "core/backend.h"
+#include "core/view.h"
 #include "ops/check.h"
 
 namespace fastanchors {
@@ -16,6 +18,19 @@ using torch::stable::Tensor;
 
 using Ints = std::vector<int64_t>;
 using Floats = std::vector<double>;
+using Tensors = std::vector<Tensor>;
+template <class T>
+using Maybe = std::optional<T>;
+
+// The sizes of a result.
+struct Shape {
+  static constexpr int kMaxRank = 6;
+  int64_t rank, sizes[kMaxRank];
+
+  Shape(const int64_t* first, int64_t count) : rank(count) { std::copy_n(first, count, sizes); }
+  Shape(std::initializer_list<int64_t> list) : Shape(list.begin(), int64_t(list.size())) {}
+  Shape(const Ints& list) : Shape(list.data(), int64_t(list.size())) {}
+};
 
 // A checked input tensor. It prints as its shape.
 struct Input : Buffer {
@@ -66,7 +81,7 @@ class Call final : public Runtime {
 
   // Allocates a dense tensor of float, double or int64_t, and points `data` at its elements.
   template <class T>
-  Tensor output(T*& data, const Ints& sizes) {
+  Tensor output(T*& data, const Shape& sizes) {
     const int32_t dtype = std::is_same_v<T, float>    ? aoti_torch_dtype_float32()
                           : std::is_same_v<T, double> ? aoti_torch_dtype_float64()
                                                       : aoti_torch_dtype_int64();
@@ -85,7 +100,9 @@ class Call final : public Runtime {
 
  private:
   void select_backend();
-  Tensor allocate(const Ints& sizes, int32_t dtype);
+  // Lets torch raise its own error for a tensor that it could not make, if Python is there.
+  void explain_failure(const Shape& shape, int32_t dtype) const;
+  Tensor allocate(const Shape& shape, int32_t dtype);
 
   int32_t device_type_, device_index_;
   bool float64_ = false;
@@ -95,10 +112,3 @@ class Call final : public Runtime {
 };
 
 }  // namespace fastanchors
-
-// One implementation serves every device, since only the table of kernels differs.
-#define FA_REGISTER_OP(name, signature, function)                          \
-  STABLE_TORCH_LIBRARY_FRAGMENT(fastanchors, m) { m.def(name signature); } \
-  STABLE_TORCH_LIBRARY_IMPL(fastanchors, CompositeExplicitAutograd, m) {   \
-    m.impl(name, TORCH_BOX(&function));                                    \
-  }

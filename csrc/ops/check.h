@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/nms.h"
+#include "core/key.h"
 
 namespace fastanchors {
 
@@ -88,13 +88,27 @@ T choice(const std::string& value, const char* name,
   fail(name, " must be one of", names, " got '", value, "'");
 }
 
+// Whether torch.set_flush_denormal(True) turned a number into 0 that `Real` could have held.
+template <class Real>
+bool is_flushed(double value) {
+  const uint64_t magnitude = bit_cast<uint64_t>(value) << 1 >> 1;
+  return Real(value) == 0 && magnitude > (sizeof(Real) == 4 ? bit_cast<uint64_t>(0x1p-150) : 0);
+}
+
+// An inclusive threshold in the working precision. One just above 0 stays above it.
+template <class Real>
+Real at_least(double threshold) {
+  const bool lost = is_flushed<Real>(threshold) && !std::signbit(threshold);
+  return lost ? std::numeric_limits<Real>::min() : Real(threshold);
+}
+
 // The least score that is above `threshold`, so that kernels need only one kind of comparison.
 template <class Real>
 Real min_score_above(std::optional<double> threshold) {
   if (!threshold) return -infinity<Real>();
+  if (is_flushed<Real>(*threshold) && std::signbit(*threshold)) return 0;
   const Real rounded = Real(not_nan(*threshold, "score_threshold"));
   if (rounded == infinity<Real>()) return Real(NAN);
-  // Under torch.set_flush_denormal(True), the number after 0 compares as 0.
   const Real next = std::nextafter(rounded, infinity<Real>());
   return next > rounded ? next : std::numeric_limits<Real>::min();
 }

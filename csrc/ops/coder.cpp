@@ -1,3 +1,4 @@
+#include "core/coder_backward.h"
 #include "ops/coding.h"
 
 namespace fastanchors {
@@ -102,58 +103,56 @@ std::tuple<Tensor, Tensor> backward(Call& call, Job job, const Coder& coder, con
   });
 }
 
-Tensor decode_boxes(const Tensor& deltas, const Tensor& anchors, FA_CODING_PARAMETERS,
-                    const std::optional<Tensor>& image_info,
-                    const std::optional<Ints>& image_sizes) {
-  Call call(deltas);
-  return forward(call, Job::DecodeBoxes,
-                 {call, Job::DecodeBoxes, deltas, anchors, parse_coding(FA_CODING_ARGUMENTS),
-                  image_info, image_sizes});
+template <Job job>
+struct Arguments {
+  Reader& in;
+  Tensor values = in.read<Tensor>(job == Job::EncodeBoxes ? "boxes" : "deltas", "", false);
+  FA_ARGUMENT(Tensor, anchors);
+  CodingArguments coding{in};
+
+  Coder check(Call& call) const { return {call, job, values, anchors, coding.parse()}; }
+};
+
+template <>
+struct Arguments<Job::DecodeBoxes> {
+  Reader& in;
+  Tensor values = in.read<Tensor>("deltas", "", false);
+  FA_ARGUMENT(Tensor, anchors);
+  CodingArguments coding{in};
+  FA_ARGUMENT(Maybe<Tensor>, image_info, "None");
+  FA_SIZE(Maybe<Ints>, image_sizes, "None");
+
+  Coder check(Call& call) const {
+    return {call, Job::DecodeBoxes, values, anchors, coding.parse(), image_info, image_sizes};
+  }
+};
+
+template <Job job>
+struct BackwardArguments {
+  Reader& in;
+  FA_ARGUMENT(Tensor, grad);
+  FA_ARGUMENT(bool, anchors_grad);
+  Arguments<job> forward{in};
+};
+
+template <Job job>
+Tensor forward_op(const Arguments<job>& given) {
+  Call call(given.values);
+  return forward(call, job, given.check(call));
 }
 
 template <Job job>
-Tensor unclipped(const Tensor& values, const Tensor& anchors, FA_CODING_PARAMETERS) {
-  Call call(values);
-  return forward(call, job, {call, job, values, anchors, parse_coding(FA_CODING_ARGUMENTS)});
-}
-
-std::tuple<Tensor, Tensor> decode_boxes_backward(const Tensor& grad, bool anchors_grad,
-                                                 const Tensor& deltas, const Tensor& anchors,
-                                                 FA_CODING_PARAMETERS,
-                                                 const std::optional<Tensor>& image_info,
-                                                 const std::optional<Ints>& image_sizes) {
-  Call call(deltas);
-  const Coder coder(call, Job::DecodeBoxes, deltas, anchors, parse_coding(FA_CODING_ARGUMENTS),
-                    image_info, image_sizes);
-  return backward(call, Job::DecodeBoxes, coder, grad, anchors_grad);
-}
-
-std::tuple<Tensor, Tensor> decode_points_backward(const Tensor& grad, bool anchors_grad,
-                                                  const Tensor& deltas, const Tensor& anchors,
-                                                  FA_CODING_PARAMETERS) {
-  Call call(deltas);
-  const Coder coder(call, Job::DecodePoints, deltas, anchors, parse_coding(FA_CODING_ARGUMENTS));
-  return backward(call, Job::DecodePoints, coder, grad, anchors_grad);
+std::tuple<Tensor, Tensor> backward_op(const BackwardArguments<job>& given) {
+  Call call(given.forward.values);
+  return backward(call, job, given.forward.check(call), given.grad, given.anchors_grad);
 }
 
 }  // namespace
 
-#define FA_POINTS "Tensor deltas, Tensor anchors, " FA_CODING_SCHEMA
-#define FA_BOXES FA_POINTS ", Tensor? image_info=None, SymInt[]? image_sizes=None"
-#define FA_GRAD "Tensor grad, bool anchors_grad, "
-
-FA_REGISTER_OP("decode_boxes", "(" FA_BOXES ") -> Tensor", decode_boxes)
-FA_REGISTER_OP("decode_points", "(" FA_POINTS ") -> Tensor", unclipped<Job::DecodePoints>)
-FA_REGISTER_OP("encode_boxes", "(Tensor boxes, Tensor anchors, " FA_CODING_SCHEMA ") -> Tensor",
-               unclipped<Job::EncodeBoxes>)
-
-// The same two without an autograd kernel, which would cost a small call a third of its time.
-FA_REGISTER_OP("_decode_boxes", "(" FA_BOXES ") -> Tensor", decode_boxes)
-FA_REGISTER_OP("_decode_points", "(" FA_POINTS ") -> Tensor", unclipped<Job::DecodePoints>)
-
-FA_REGISTER_OP("_decode_boxes_backward", "(" FA_GRAD FA_BOXES ") -> (Tensor, Tensor)",
-               decode_boxes_backward)
-FA_REGISTER_OP("_decode_points_backward", "(" FA_GRAD FA_POINTS ") -> (Tensor, Tensor)",
-               decode_points_backward)
+FA_REGISTER_TWINS("decode_boxes", "Tensor", forward_op<Job::DecodeBoxes>)
+FA_REGISTER_TWINS("decode_points", "Tensor", forward_op<Job::DecodePoints>)
+FA_REGISTER_TWINS("encode_boxes", "Tensor", forward_op<Job::EncodeBoxes>)
+FA_REGISTER_OP("_decode_boxes_backward", "(Tensor, Tensor)", backward_op<Job::DecodeBoxes>)
+FA_REGISTER_OP("_decode_points_backward", "(Tensor, Tensor)", backward_op<Job::DecodePoints>)
 
 }  // namespace fastanchors

@@ -11,7 +11,7 @@ AnchorForm parse_form(const std::string& form, const char* name) {
                              {"none", AnchorForm::None}});
 }
 
-Coding<double> parse_coding(FA_CODING_PARAMETERS) {
+Coding<double> CodingArguments::parse() const {
   Coding<double> coding;
   coding.form = parse_form(anchor_form, "anchor_form");
   coding.kind = choice<CodingKind>(kind, "kind",

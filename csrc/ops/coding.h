@@ -1,27 +1,29 @@
 // The arguments that several ops share: a box coding and image sizes.
 #pragma once
 
-#include "ops/call.h"
-
-// A coding in a schema, in a C++ signature, and passed on.
-#define FA_CODING_SCHEMA                                                          \
-  "str anchor_form, float[] variances, str kind=\"delta\", float[]? means=None, " \
-  "float? min_log_size=None, float? max_log_size=None, float? max_shift=None, "   \
-  "bool plus_one=False, bool inclusive_corner=False, int bins=1, bool yx=False"
-#define FA_CODING_PARAMETERS                                                              \
-  const std::string &anchor_form, const Floats &variances, const std::string &kind,       \
-      const std::optional<Floats>&means, std::optional<double> min_log_size,              \
-      std::optional<double> max_log_size, std::optional<double> max_shift, bool plus_one, \
-      bool inclusive_corner, int64_t bins, bool yx
-#define FA_CODING_ARGUMENTS                                                             \
-  anchor_form, variances, kind, means, min_log_size, max_log_size, max_shift, plus_one, \
-      inclusive_corner, bins, yx
+#include "core/coding.h"
+#include "ops/schema.h"
 
 namespace fastanchors {
 
 AnchorForm parse_form(const std::string& form, const char* name);
 
-Coding<double> parse_coding(FA_CODING_PARAMETERS);
+struct CodingArguments {
+  Reader& in;
+  FA_ARGUMENT(std::string, anchor_form);
+  FA_ARGUMENT(Floats, variances);
+  FA_ARGUMENT(std::string, kind, "\"delta\"");
+  FA_ARGUMENT(Maybe<Floats>, means, "None");
+  FA_ARGUMENT(Maybe<double>, min_log_size, "None");
+  FA_ARGUMENT(Maybe<double>, max_log_size, "None");
+  FA_ARGUMENT(Maybe<double>, max_shift, "None");
+  FA_ARGUMENT(bool, plus_one, "False");
+  FA_ARGUMENT(bool, inclusive_corner, "False");
+  FA_ARGUMENT(int64_t, bins, "1");
+  FA_ARGUMENT(bool, yx, "False");
+
+  Coding<double> parse() const;
+};
 
 template <class Real>
 Coding<Real> rounded(const Coding<double>& exact) {

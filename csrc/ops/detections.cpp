@@ -1,3 +1,5 @@
+#include "core/detections.h"
+
 #include <algorithm>
 
 #include "ops/coding.h"
@@ -57,48 +59,74 @@ Floats sorted_classes(const Ints& classes, int64_t count) {
   return sorted;
 }
 
-std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(
-    const std::vector<Tensor>& score_tensors, const std::vector<Tensor>& delta_tensors,
-    const std::vector<Tensor>& factor_tensors, const std::optional<Tensor>& anchors,
-    const std::optional<Ints>& feature_sizes, const std::optional<Floats>& cells,
-    const std::optional<Ints>& anchors_per_cell, const std::optional<Floats>& strides,
-    const std::optional<Floats>& offsets, bool clip_anchors, int64_t frames,
-    const std::optional<Tensor>& image_info, const std::optional<Ints>& image_sizes,
-    const std::string& activation, std::optional<double> iou_threshold, FA_CODING_PARAMETERS,
-    std::optional<int64_t> background, const std::string& factor_mode, bool best_class,
-    const std::optional<Ints>& classes, std::optional<double> score_threshold,
-    std::optional<int64_t> top_k, const std::string& top_k_per, bool scale_to_image, bool clip,
-    std::optional<double> min_size, bool center_inside, bool pixel_plus_one,
-    const std::string& nms_per, std::optional<int64_t> max_per_group,
-    std::optional<int64_t> max_output) {
-  Call call(first_level(score_tensors, "scores"));
-  const Head scores(call, score_tensors, "scores");
-  const Head deltas(call, delta_tensors, "deltas");
-  const Head factors(call, factor_tensors, "factors");
-  const Coding<double> coding = parse_coding(FA_CODING_ARGUMENTS);
+struct Arguments {
+  Reader& in;
+  FA_ARGUMENT(Tensors, scores);
+  FA_ARGUMENT(Tensors, deltas);
+  FA_ARGUMENT(Tensors, factors);
+  FA_ARGUMENT(Maybe<Tensor>, anchors);
+  FA_SIZE(Maybe<Ints>, feature_sizes);
+  FA_ARGUMENT(Maybe<Floats>, cells);
+  FA_ARGUMENT(Maybe<Ints>, anchors_per_cell);
+  FA_ARGUMENT(Maybe<Floats>, strides);
+  FA_ARGUMENT(Maybe<Floats>, offsets);
+  FA_ARGUMENT(bool, clip_anchors);
+  FA_ARGUMENT(int64_t, frames);
+  FA_ARGUMENT(Maybe<Tensor>, image_info);
+  FA_SIZE(Maybe<Ints>, image_sizes);
+  FA_ARGUMENT(std::string, activation);
+  FA_ARGUMENT(Maybe<double>, iou_threshold);
+  CodingArguments coding{in};
+  FA_ARGUMENT(Maybe<int64_t>, background, "None");
+  FA_ARGUMENT(std::string, factor_mode, "\"product\"");
+  FA_ARGUMENT(bool, best_class, "False");
+  FA_ARGUMENT(Maybe<Ints>, classes, "None");
+  FA_ARGUMENT(Maybe<double>, score_threshold, "None");
+  FA_SIZE(Maybe<int64_t>, top_k, "None");
+  FA_ARGUMENT(std::string, top_k_per, "\"image\"");
+  FA_ARGUMENT(bool, scale_to_image, "False");
+  FA_ARGUMENT(bool, clip, "False");
+  FA_ARGUMENT(Maybe<double>, min_size, "None");
+  FA_ARGUMENT(bool, center_inside, "False");
+  FA_ARGUMENT(bool, pixel_plus_one, "False");
+  FA_ARGUMENT(std::string, nms_per, "\"class\"");
+  FA_SIZE(Maybe<int64_t>, max_per_group, "None");
+  FA_SIZE(Maybe<int64_t>, max_output, "None");
+};
+
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(const Arguments& given) {
+  Call call(first_level(given.scores, "scores"));
+  const Head scores(call, given.scores, "scores");
+  const Head deltas(call, given.deltas, "deltas");
+  const Head factors(call, given.factors, "factors");
+  const Coding<double> coding = given.coding.parse();
   const int64_t images = narrow(scores[0].size(0), "the batch size");
-  const int64_t width = in_range<int64_t>(frames, 1, kMaxRepeat, "frames") * 4 * coding.bins;
+  const int64_t frames = in_range<int64_t>(given.frames, 1, kMaxRepeat, "frames");
+  const int64_t width = frames * 4 * coding.bins;
 
   // The anchors.
-  const bool has_grid = cells && anchors_per_cell && strides && offsets;
-  require(has_grid || !(cells || anchors_per_cell || strides || offsets),
+  const bool has_grid = given.cells && given.anchors_per_cell && given.strides && given.offsets;
+  require(has_grid || !(given.cells || given.anchors_per_cell || given.strides || given.offsets),
           "cells, anchors_per_cell, strides and offsets must be given together");
-  require(int(has_grid) + int(anchors.has_value()) == int(coding.form != AnchorForm::None),
+  require(int(has_grid) + int(given.anchors.has_value()) == int(coding.form != AnchorForm::None),
           "anchors must be a grid or a tensor, or absent just when anchor_form is 'none'; got ",
-          has_grid || anchors ? "anchors" : "no anchors", " with anchor_form '", anchor_form, "'");
+          has_grid || given.anchors ? "anchors" : "no anchors", " with anchor_form '",
+          given.coding.anchor_form, "'");
   Grid grid{};
   if (has_grid) {
-    require(feature_sizes || scores[0].rank < 4 || scores.size() == anchors_per_cell->size(),
-            "scores must have the grid's ", anchors_per_cell->size(), " levels, got ",
+    require(given.feature_sizes || scores[0].rank < 4 ||
+                scores.size() == given.anchors_per_cell->size(),
+            "scores must have the grid's ", given.anchors_per_cell->size(), " levels, got ",
             scores.size());
-    grid = parse_grid({feature_sizes ? *feature_sizes : map_sizes(scores), *cells,
-                       *anchors_per_cell, *strides, *offsets, coding.form, clip_anchors, frames});
+    grid = parse_grid({given.feature_sizes ? *given.feature_sizes : map_sizes(scores), *given.cells,
+                       *given.anchors_per_cell, *given.strides, *given.offsets, coding.form,
+                       given.clip_anchors, frames});
   }
   const std::vector<LevelShape> shapes = level_shapes(grid, scores, deltas, width);
   const int64_t num_anchors = shapes.back().first + shapes.back().size();
   RowView anchor_view{};
-  if (anchors) {
-    const Input table = call.floating(*anchors, "anchors");
+  if (given.anchors) {
+    const Input table = call.floating(*given.anchors, "anchors");
     anchor_view = anchor_rows(table, true, images, num_anchors);
     table.expect(table.frames(form_columns(coding.form)) == frames, "[..., ",
                  frames * form_columns(coding.form), "] for ", frames, " frames");
@@ -110,9 +138,9 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(
                                                 kMaxCandidates, "the number of classes in scores");
   bounded_product({num_anchors, num_classes}, kMaxCandidates, "anchors times classes");
   int64_t background_class = -1;
-  if (background) {
-    in_range(*background, -num_classes, num_classes - 1, "background");
-    background_class = *background < 0 ? *background + num_classes : *background;
+  if (given.background) {
+    in_range(*given.background, -num_classes, num_classes - 1, "background");
+    background_class = *given.background < 0 ? *given.background + num_classes : *given.background;
   }
   const int64_t delta_width = deltas.view(images, shapes, delta_views), sets = delta_width / width;
   require(delta_width % width == 0 && sets > 0 &&
@@ -126,13 +154,15 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(
   }
 
   Floats size_table;
-  const ImageSizes sizes = parse_image_sizes(call, image_info, image_sizes, images, size_table);
-  require(sizes.given || !(scale_to_image || clip || center_inside),
+  const ImageSizes sizes =
+      parse_image_sizes(call, given.image_info, given.image_sizes, images, size_table);
+  require(sizes.given || !(given.scale_to_image || given.clip || given.center_inside),
           "image_sizes must be given for scale_to_image, clip and center_inside");
-  const Floats allowed = classes ? sorted_classes(*classes, num_classes) : Floats{};
-  const FactorMode mode = choice<FactorMode>(
-      factor_mode, "factor_mode", {{"product", FactorMode::Product}, {"sqrt", FactorMode::Sqrt}});
-  if (max_output) narrow(*max_output, "max_output");
+  const Floats allowed = given.classes ? sorted_classes(*given.classes, num_classes) : Floats{};
+  const FactorMode mode =
+      choice<FactorMode>(given.factor_mode, "factor_mode",
+                         {{"product", FactorMode::Product}, {"sqrt", FactorMode::Sqrt}});
+  if (given.max_output) narrow(*given.max_output, "max_output");
 
   return call.dispatch([&](const auto& kernels, auto real) {
     using Real = decltype(real);
@@ -143,6 +173,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(
     for (size_t i = 0; i < shapes.size(); ++i) {
       params.levels[i] = {shapes[i], score_views[i], delta_views[i], factor_views[i]};
     }
+    params.frames = int32_t(frames);
     params.grid = grid;
     params.anchors = anchor_view;
     params.coding = rounded<Real>(coding);
@@ -151,32 +182,34 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(
 
     Scoring<Real>& scoring = params.scoring;
     scoring.classes = int32_t(num_classes);
-    scoring.activation = choice<Activation>(activation, "activation",
+    scoring.activation = choice<Activation>(given.activation, "activation",
                                             {{"none", Activation::None},
                                              {"sigmoid", Activation::Sigmoid},
                                              {"softmax", Activation::Softmax}});
+    require(scoring.activation != Activation::Softmax || num_classes > 1,
+            "scores must have 2 or more classes under a softmax, which makes a lone class 1.0; use "
+            "activation 'sigmoid' for one");
     scoring.factor_mode = factors.size() > 0 ? mode : FactorMode::None;
     scoring.background = int32_t(background_class);
-    scoring.best_class = best_class;
-    scoring.filtered = classes.has_value();
+    scoring.best_class = given.best_class;
+    scoring.filtered = given.classes.has_value();
     scoring.allowed = {allowed.data(), int64_t(allowed.size())};
-    scoring.min_score = min_score_above<Real>(score_threshold);
-    params.top_k = limit(top_k, "top_k");
-    params.top_k_per = parse_scope(top_k_per, "top_k_per");
+    scoring.min_score = min_score_above<Real>(given.score_threshold);
+    params.top_k = limit(given.top_k, "top_k");
+    params.top_k_per = parse_scope(given.top_k_per, "top_k_per");
 
-    params.rules.scale_to_image = scale_to_image;
-    params.rules.clip = clip;
-    params.rules.center_inside = center_inside;
-    params.rules.min_size = Real(not_nan(min_size.value_or(-INFINITY), "min_size"));
-    params.rules.plus = pixel_plus_one;
+    params.rules.scale_to_image = given.scale_to_image;
+    params.rules.clip = given.clip;
+    params.rules.center_inside = given.center_inside;
+    params.rules.min_size = at_least<Real>(not_nan(given.min_size.value_or(-INFINITY), "min_size"));
+    params.rules.plus = given.pixel_plus_one;
 
-    params.suppression.frames = int32_t(frames);
+    params.suppression.geometry = {params.frames, Real(given.pixel_plus_one)};
     params.suppression.iou_threshold =
-        Real(in_range(iou_threshold.value_or(1), 0.0, 1.0, "iou_threshold"));
-    params.suppression.plus = pixel_plus_one;
-    params.suppression.max_per_group = limit(max_per_group, "max_per_group");
-    params.suppression.max_output = limit(max_output, "max_output");
-    params.nms_per = parse_scope(nms_per, "nms_per");
+        Real(in_range(given.iou_threshold.value_or(1), 0.0, 1.0, "iou_threshold"));
+    params.suppression.max_per_group = limit(given.max_per_group, "max_per_group");
+    params.suppression.max_output = limit(given.max_output, "max_output");
+    params.nms_per = parse_scope(given.nms_per, "nms_per");
 
     std::optional<Tensor> results[5];
     const auto allocate = [&](int64_t places) {
@@ -188,25 +221,16 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(
       results[4] = call.output(outputs.counts, {images});
       return outputs;
     };
-    kernels.detections(params, allocate, call);
+    params.allocate = allocate;
+    kernels.detections(params, call);
     return std::make_tuple(*results[0], *results[1], *results[2], *results[3], *results[4]);
   });
 }
 
 }  // namespace
 
-FA_REGISTER_OP(
-    "detections",
-    "(Tensor[] scores, Tensor[] deltas, Tensor[] factors, Tensor? anchors, "
-    "SymInt[]? feature_sizes, float[]? cells, int[]? anchors_per_cell, float[]? strides, "
-    "float[]? offsets, bool clip_anchors, int frames, Tensor? image_info, SymInt[]? image_sizes, "
-    "str activation, float? iou_threshold, " FA_CODING_SCHEMA
-    ", int? background=None, str factor_mode=\"product\", bool best_class=False, "
-    "int[]? classes=None, float? score_threshold=None, SymInt? top_k=None, "
-    "str top_k_per=\"image\", bool scale_to_image=False, bool clip=False, float? min_size=None, "
-    "bool center_inside=False, bool pixel_plus_one=False, str nms_per=\"class\", "
-    "SymInt? max_per_group=None, SymInt? max_output=None) "
-    "-> (Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor counts)",
+FA_REGISTER_PACKED_TWINS(
+    "detections", "(Tensor boxes, Tensor scores, Tensor labels, Tensor indices, Tensor counts)",
     detections)
 
 }  // namespace fastanchors

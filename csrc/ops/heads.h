@@ -1,7 +1,7 @@
 // A head's output tensors, in each layout that users have, as views of one kind.
 #pragma once
 
-#include "ops/anchors.h"
+#include "ops/grid.h"
 
 namespace fastanchors {
 

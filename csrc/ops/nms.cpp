@@ -1,13 +1,33 @@
-#include "ops/call.h"
+#include "core/nms.h"
+
+#include "ops/schema.h"
 
 namespace fastanchors {
 namespace {
 
 struct Options {
-  double iou_threshold;
-  std::optional<double> score_threshold;
-  std::optional<int64_t> top_k, max_output;
-  bool plus_one;
+  Reader& in;
+  FA_ARGUMENT(double, iou_threshold);
+  FA_ARGUMENT(Maybe<double>, score_threshold, "None");
+  FA_SIZE(Maybe<int64_t>, top_k, "None");
+  FA_SIZE(Maybe<int64_t>, max_output, "None");
+  FA_ARGUMENT(bool, plus_one, "False");
+};
+
+struct Arguments {
+  Reader& in;
+  FA_ARGUMENT(Tensor, boxes);
+  FA_ARGUMENT(Tensor, scores);
+  Options options{in};
+};
+
+template <class Groups>
+struct GroupedArguments {
+  Reader& in;
+  FA_ARGUMENT(Tensor, boxes);
+  FA_ARGUMENT(Tensor, scores);
+  FA_ARGUMENT(Groups, idxs);
+  Options options{in};
 };
 
 struct Result {
@@ -42,10 +62,9 @@ Result suppress(bool batched, const Tensor& box_tensor, const Tensor& score_tens
     params.groups = groups;
     params.min_score = min_score_above<Real>(options.score_threshold);
     params.top_k = limit(options.top_k, "top_k");
-    params.suppression.frames = boxes.frames(4);
+    params.suppression.geometry = {boxes.frames(4), Real(options.plus_one)};
     params.suppression.iou_threshold =
         Real(in_range(options.iou_threshold, 0.0, 1.0, "iou_threshold"));
-    params.suppression.plus = options.plus_one;
     params.suppression.max_per_group = kNoLimit;
     params.suppression.max_output = limit(options.max_output, "max_output");
     params.fixed_shape = batched && options.max_output;
@@ -54,49 +73,35 @@ Result suppress(bool batched, const Tensor& box_tensor, const Tensor& score_tens
     Result result;
     const auto allocate = [&](int64_t places) {
       NmsOutputs outputs{};
-      result.indices = call.output(outputs.indices, batched ? Ints{images, places} : Ints{places});
+      result.indices =
+          call.output(outputs.indices, batched ? Shape{images, places} : Shape{places});
       if (batched) result.counts = call.output(outputs.counts, {images});
       return outputs;
     };
-    kernels.nms(params, allocate, call);
+    params.allocate = allocate;
+    kernels.nms(params, call);
     return result;
   });
 }
 
-#define FA_OPTIONS                                                                           \
-  double iou_threshold, std::optional<double> score_threshold, std::optional<int64_t> top_k, \
-      std::optional<int64_t> max_output, bool plus_one
-
-Tensor nms(const Tensor& boxes, const Tensor& scores, FA_OPTIONS) {
-  const Options options{iou_threshold, score_threshold, top_k, max_output, plus_one};
-  return *suppress(false, boxes, scores, nullptr, options).indices;
+Tensor nms(const Arguments& given) {
+  return *suppress(false, given.boxes, given.scores, nullptr, given.options).indices;
 }
 
-Tensor batched_nms(const Tensor& boxes, const Tensor& scores, const Tensor& idxs, FA_OPTIONS) {
-  const Options options{iou_threshold, score_threshold, top_k, max_output, plus_one};
-  return *suppress(false, boxes, scores, &idxs, options).indices;
+Tensor batched_nms(const GroupedArguments<Tensor>& given) {
+  return *suppress(false, given.boxes, given.scores, &given.idxs, given.options).indices;
 }
 
-std::tuple<Tensor, Tensor> nms_padded(const Tensor& boxes, const Tensor& scores,
-                                      const std::optional<Tensor>& idxs, FA_OPTIONS) {
-  const Options options{iou_threshold, score_threshold, top_k, max_output, plus_one};
-  const Result result = suppress(true, boxes, scores, idxs ? &*idxs : nullptr, options);
+std::tuple<Tensor, Tensor> nms_padded(const GroupedArguments<Maybe<Tensor>>& given) {
+  const Tensor* groups = given.idxs ? &*given.idxs : nullptr;
+  const Result result = suppress(true, given.boxes, given.scores, groups, given.options);
   return {*result.indices, *result.counts};
 }
 
 }  // namespace
 
-#define FA_OPTIONS_SCHEMA                                                  \
-  "float iou_threshold, float? score_threshold=None, SymInt? top_k=None, " \
-  "SymInt? max_output=None, bool plus_one=False"
-
-FA_REGISTER_OP("nms", "(Tensor boxes, Tensor scores, " FA_OPTIONS_SCHEMA ") -> Tensor", nms)
-FA_REGISTER_OP("batched_nms",
-               "(Tensor boxes, Tensor scores, Tensor idxs, " FA_OPTIONS_SCHEMA ") -> Tensor",
-               batched_nms)
-FA_REGISTER_OP("nms_padded",
-               "(Tensor boxes, Tensor scores, Tensor? idxs, " FA_OPTIONS_SCHEMA
-               ") -> (Tensor indices, Tensor counts)",
-               nms_padded)
+FA_REGISTER_OP("nms", "Tensor", nms)
+FA_REGISTER_OP("batched_nms", "Tensor", batched_nms)
+FA_REGISTER_OP("nms_padded", "(Tensor indices, Tensor counts)", nms_padded)
 
 }  // namespace fastanchors

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 import fastanchors
 from fastanchors import AnchorGrid, BoxCoding
-from fastanchors._arguments import integer, is_sequence, real
+from fastanchors._arguments import integer, is_sequence, real, working_dtype
 from fastanchors._rois import roi_rows
 
 from . import _codings
@@ -29,7 +29,6 @@ from ._arrays import (
     take,
     widened,
 )
-from ._tensors import working_dtype
 
 UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 

@@ -9,11 +9,6 @@ def floating(boxes: Tensor) -> Tensor:
     return boxes if boxes.is_floating_point() else boxes.float()
 
 
-def working_dtype(*inputs: Tensor) -> torch.dtype:
-    """The precision that the ops compute these inputs in."""
-    return torch.float64 if torch.float64 in [value.dtype for value in inputs] else torch.float32
-
-
 def need_gradients(*inputs: Tensor) -> bool:
     """``encode_boxes`` records none, so the drop-ins then encode with torch's own steps."""
     return torch.is_grad_enabled() and any([value.requires_grad for value in inputs])

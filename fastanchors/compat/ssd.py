@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 import fastanchors
 from fastanchors import BoxCoding, _arguments
+from fastanchors._arguments import working_dtype
 
 from . import _priors
 from ._priors import decode
-from ._tensors import floating, need_gradients, working_dtype
+from ._tensors import floating, need_gradients
 
 __all__ = [
     "Detect",

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from fastanchors._arguments import working_dtype
+
 from . import _yolo
-from ._tensors import working_dtype
 
 __all__ = ["non_max_suppression"]
 

@@ -1,17 +1,18 @@
 """The public functions again, in plain PyTorch: slow, obvious, and the oracle of the tests.
 
 Each has the signature and the contract of its namesake. None calls the compiled ops, and none
-checks its arguments.
+checks its arguments. The ops also take their higher and forward-mode derivatives from these steps.
 """
 
-from .anchors import grid_anchors, ssd_priors
+from .assign_levels import assign_levels
 from .coder import decode_boxes, decode_points, encode_boxes
-from .engine import detections, proposals
+from .detections import detections, proposals
+from .grid_anchors import grid_anchors
 from .iou import box_iou
-from .levels import assign_levels
-from .matching import match_anchors
-from .suppression import batched_nms, nms, nms_padded
-from .topk import topk_per_level
+from .match_anchors import match_anchors
+from .nms import batched_nms, nms, nms_padded
+from .ssd_priors import ssd_priors
+from .topk_per_level import topk_per_level
 
 __all__ = [
     "assign_levels",

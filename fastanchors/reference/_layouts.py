@@ -19,7 +19,7 @@ def as_rows(level: Tensor, slots: int) -> Tensor:
 
 
 def joined_rows(levels: Sequence[Tensor], slots: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return torch.cat([as_rows(x.detach().to(dtype), a) for x, a in zip(levels, slots)], dim=1)
+    return torch.cat([as_rows(x.to(dtype), a) for x, a in zip(levels, slots)], dim=1)
 
 
 def own_slots(scores: Sequence[Tensor], deltas: Sequence[Tensor], box_channels: int) -> list[int]:

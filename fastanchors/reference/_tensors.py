@@ -8,11 +8,6 @@ from torch import Tensor
 from .._arguments import ImageSizes
 
 
-def working_dtype(*inputs: Tensor) -> torch.dtype:
-    """float64 if an input is, and otherwise float32."""
-    return torch.float64 if any(x.dtype == torch.float64 for x in inputs) else torch.float32
-
-
 def ranked(values: Tensor, among: Tensor) -> Tensor:
     """The indices where ``among`` holds and ``values`` is no NaN, by value and then by index."""
     indices = (among & ~values.isnan()).nonzero()[:, 0]
@@ -41,7 +36,8 @@ def in_frames(boxes: Tensor, columns: int = 4) -> Tensor:
 
 def size_table(image_sizes: ImageSizes, like: Tensor) -> Tensor:
     """Rows of (width, height, scale): one for all images, or one each."""
-    table = torch.as_tensor(image_sizes, dtype=torch.float64).detach().to(like)
+    table = image_sizes if isinstance(image_sizes, Tensor) else like.new_tensor(image_sizes)
+    table = table.to(like)
     table = torch.atleast_2d(table) if table.numel() else table.reshape(0, 2)
     scale = table[:, 2] if table.shape[1] == 3 else torch.ones_like(table[:, 0])
     return torch.stack([table[:, 1], table[:, 0], scale], dim=1)

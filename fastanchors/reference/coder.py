@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from .._arguments import ImageSizes
+from .._arguments import ImageSizes, working_dtype
 from ..coding import FORM_COLUMNS, BoxCoding
-from ._tensors import clipped, in_frames, limited, size_table, working_dtype
+from ._tensors import clipped, in_frames, limited, size_table
 from .iou import sides
 
 
@@ -15,6 +15,7 @@ def decode_boxes(
     coding: BoxCoding,
     *,
     image_sizes: ImageSizes | None = None,
+    frames: int | None = 1,
 ) -> Tensor:
     """See :func:`fastanchors.decode_boxes`."""
     dtype = working_dtype(deltas, anchors)
@@ -63,11 +64,13 @@ def decode_points(deltas: Tensor, anchors: Tensor, coding: BoxCoding) -> Tensor:
     return (center + (deltas * variances[:2] + means[:2]) * size).flatten(-3)
 
 
-def encode_boxes(boxes: Tensor, anchors: Tensor, coding: BoxCoding) -> Tensor:
+def encode_boxes(
+    boxes: Tensor, anchors: Tensor, coding: BoxCoding, *, frames: int | None = 1
+) -> Tensor:
     """See :func:`fastanchors.encode_boxes`."""
     dtype = working_dtype(boxes, anchors)
-    center, size, _ = _extents(anchors.detach().to(dtype), coding)
-    boxes = _in_sets(boxes.detach().to(dtype), 4, center)
+    center, size, _ = _extents(anchors.to(dtype), coding)
+    boxes = _in_sets(boxes.to(dtype), 4, center)
     low, high = boxes.split(2, dim=-1)
 
     if coding.kind == "distance":

@@ -17,7 +17,7 @@ CPU_LIBRARY = Path(_library.native.__file__)
 @pytest.fixture
 def package(tmp_path):
     """A copy of the package with its CPU library alone."""
-    skipped = shutil.ignore_patterns("_cuda*.so", "__pycache__")
+    skipped = shutil.ignore_patterns("*_cuda.so", "__pycache__")
     return shutil.copytree(CPU_LIBRARY.parent, tmp_path / "fastanchors", ignore=skipped)
 
 
@@ -49,6 +49,17 @@ def test_asking_for_cuda_without_its_kernels_gives_the_reason(package):
     error = last_error(package, f"import fastanchors as fa; {call}")
     assert error.startswith("RuntimeError: fastanchors has no CUDA kernels: ")
     assert "pip install" in error or "Install a CUDA build of torch" in error
+
+
+def test_a_source_build_of_the_oldest_torch(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.10.0a0+git1234567"))
+    assert _library._load_cpu() is _library.native
+
+
+def test_the_ops_need_no_python():
+    library = CPU_LIBRARY.with_name("libfastanchors.so")
+    needed = subprocess.check_output(["nm", "--dynamic", "--undefined-only", library], text=True)
+    assert "aoti_torch_empty_strided" in needed and "Py" not in needed
 
 
 def test_an_old_torch(monkeypatch):

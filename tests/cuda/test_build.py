@@ -21,7 +21,9 @@ def lacking(reason):
 
 @pytest.fixture
 def library():
-    return next(PACKAGE.glob("_cuda*.so"), None) or lacking("fastanchors was built without nvcc")
+    return next(PACKAGE.glob("libfastanchors_cuda.so"), None) or lacking(
+        "fastanchors was built without nvcc"
+    )
 
 
 def dump(library, *options):
@@ -33,7 +35,7 @@ def dump(library, *options):
 
 
 def test_it_loads_beside_torch(library):
-    if (torch.version.cuda or "").split(".")[0] != fastanchors._cpu.cuda_major:
+    if (torch.version.cuda or "").split(".")[0] != fastanchors._native.cuda_major:
         lacking(f"torch {torch.__version__} does not use the CUDA version of nvcc")
     assert fastanchors.build_info().cuda_problem == ""
 

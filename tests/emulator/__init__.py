@@ -29,7 +29,7 @@ def build(sanitized):
     folder = ROOT / "build" / ("emulator-sanitized" if sanitized else "emulator")
     folder.mkdir(parents=True, exist_ok=True)
     tool = f"{COMPILER} {_FLAGS} {_WARNINGS} {_SANITIZERS if sanitized else ''}"
-    sources = sorted([*ROOT.glob("csrc/cuda/*.cu"), *HERE.glob("*.cpp")])
+    sources = sorted([*ROOT.glob("csrc/cuda/**/*.cu"), *HERE.glob("*.cpp")])
     headers = shlex.join(
         f"-I{os.path.relpath(p, folder)}" for p in (HERE / "include", ROOT / "csrc")
     )

@@ -60,7 +60,7 @@ struct Calls {
   ImageSizes image_sizes() { return {true, {}, false, draw.table(2 * images, 200, 600)}; }
 
   Suppression<Real> suppression() {
-    return {frames, Real(draw.between(0, 0.9)), plus, kNoLimit, limit()};
+    return {{frames, plus}, Real(draw.between(0, 0.9)), kNoLimit, limit()};
   }
 
   // `width` is 4 for boxes and 2 for points.
@@ -116,7 +116,7 @@ struct Calls {
 
   void topk_per_level() {
     const Grid shapes = grid(AnchorForm::Points);
-    TopkParams<Real> p{images, shapes.num_levels};
+    TopkPerLevelParams<Real> p{images, shapes.num_levels};
     for (int i = 0; i < p.num_levels; ++i) {
       const LevelShape shape = shapes.levels[i].shape;
       p.levels[i] = {shape, draw.map(images, shape, 1, -8, 8), std::min(size(1000), shape.size()),
@@ -140,11 +140,14 @@ struct Calls {
     const auto allocate = [&](int64_t places) {
       return NmsOutputs{integers(images * places), integers(images)};
     };
-    kernels.nms(p, allocate, draw);
+    p.allocate = allocate;
+    kernels.nms(p, draw);
   }
 
   void detections() {
-    DetectionsParams<Real> p{images};
+    DetectionsParams<Real> p{};
+    p.images = images;
+    p.frames = frames;
     Scoring<Real>& scoring = p.scoring;
     scoring.classes = draw.pick({1, 3, 21, 40});
     scoring.activation = Activation(draw.below(3));
@@ -179,7 +182,8 @@ struct Calls {
       return DetectionsOutputs<Real>{reals(rows * 4 * frames), reals(rows), integers(rows),
                                      integers(rows), integers(images)};
     };
-    kernels.detections(p, allocate, draw);
+    p.allocate = allocate;
+    kernels.detections(p, draw);
   }
 
   void assign_levels() {
@@ -191,11 +195,19 @@ struct Calls {
 
   void match_anchors() {
     const int64_t anchors = size(5000), boxes = size(100);
-    kernels.match_anchors(
-        {images, anchors, boxes, frames, draw.boxes(images, anchors, frames),
-         draw.boxes(images, boxes, frames), 0.25, 0.125, plus, Forcing(draw.below(3)),
-         integers(images * anchors), reals(images * anchors)},
-        draw);
+    kernels.match_anchors({images,
+                           anchors,
+                           boxes,
+                           {frames, plus},
+                           draw.boxes(images, anchors, frames),
+                           draw.boxes(images, boxes, frames),
+                           0.25,
+                           0.125,
+                           Forcing(draw.below(4)),
+                           draw.pick({0.f, 0.2f}),
+                           integers(images * anchors),
+                           reals(images * anchors)},
+                          draw);
   }
 };
 
@@ -208,18 +220,8 @@ void print_digests(const Kernels<Real>& kernels, int seeds) {
       std::printf("%s float%zu seed=%d %016lx\n", name, 8 * sizeof(Real), seed, trial.digest());
     }
   };
-#define FA_RUN(name) run(#name, &Calls<Real>::name)
-  FA_RUN(grid_anchors);
-  FA_RUN(decode_boxes);
-  FA_RUN(decode_boxes_backward);
-  FA_RUN(decode_points);
-  FA_RUN(decode_points_backward);
-  FA_RUN(encode_boxes);
-  FA_RUN(topk_per_level);
-  FA_RUN(nms);
-  FA_RUN(detections);
-  FA_RUN(assign_levels);
-  FA_RUN(match_anchors);
+#define FA_RUN(name, Params) run(#name, &Calls<Real>::name);
+  FA_KERNELS(FA_RUN)
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ def digests(machine, instruction_set, compiler, *runner):
     """Builds digests.cpp on the kernels, with the flags of the real build, and runs it."""
     ninja = setup.Ninja(setup.SOURCES.parent / "build" / "processors" / machine)
     flags = setup.kernel_flags(machine, instruction_set)
-    objects = ninja.compile(sorted(setup.SOURCES.glob("cpu/*.cpp")), "cpu", [compiler, *flags])
+    objects = ninja.compile(sorted(setup.SOURCES.glob("cpu/**/*.cpp")), "cpu", [compiler, *flags])
     objects += ninja.compile([HERE / "digests.cpp"], "driver", [compiler, *flags, "-O1"])
     program = ninja.link("digests", objects, [compiler, "-static"], [])
     ninja.run()
@@ -62,7 +62,7 @@ def test_neon_gives_the_bits_of_x86():
     for call, digest in x86.items():
         results[call.split()[0]].add(digest)
     table = (setup.SOURCES / "core/backend.h").read_text()
-    assert set(results) == set(re.findall(r"void \(\*(\w+)\)\(const \w+Params<Real>", table))
+    assert set(results) == set(re.findall(r"X\((\w+), \w+\)", table))
     assert min(map(len, results.values())) > 0.8 * SEEDS
 
 

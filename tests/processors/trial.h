@@ -9,7 +9,14 @@
 #include <random>
 #include <vector>
 
+#include "core/assign_levels.h"
 #include "core/backend.h"
+#include "core/coder_backward.h"
+#include "core/detections.h"
+#include "core/grid_anchors.h"
+#include "core/match_anchors.h"
+#include "core/nms.h"
+#include "core/topk_per_level.h"
 
 namespace fastanchors {
 

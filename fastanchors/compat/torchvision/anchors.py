@@ -10,8 +10,8 @@ from torchvision.models.detection import anchor_utils
 from torchvision.models.detection.image_list import ImageList
 
 from fastanchors import AnchorGrid, grid_anchors
+from fastanchors._arguments import working_dtype
 
-from .._tensors import working_dtype
 from .parts import Eager, Part
 
 _Size: TypeAlias = tuple[int, ...]

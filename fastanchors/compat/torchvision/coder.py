@@ -8,10 +8,11 @@ from torch import Tensor
 from torchvision.models.detection import _utils
 
 from fastanchors import BoxCoding, decode_boxes, encode_boxes
+from fastanchors._arguments import working_dtype
 from fastanchors.coding import AnchorForm
 
 from .. import _codings
-from .._tensors import floating, need_gradients, working_dtype
+from .._tensors import floating, need_gradients
 from .parts import Part
 
 

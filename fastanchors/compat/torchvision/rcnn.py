@@ -8,9 +8,10 @@ from torchvision.models.detection.rpn import RegionProposalNetwork, concat_box_p
 from torchvision.ops import box_iou
 
 from fastanchors import Detections, detections, encode_boxes, just_below, proposals
+from fastanchors._arguments import working_dtype
 
 from .._limits import output_limit
-from .._tensors import floating, working_dtype
+from .._tensors import floating
 from .anchors import ANCHOR_GENERATOR, check_head, corner_anchors, corner_grid
 from .coder import BOX_CODER, coding_of
 from .matching import MATCHER, match, matched, sampler_labels

@@ -1,0 +1,64 @@
+// Boxes. `plus` is 1 under the legacy rule that a side is x2 - x1 + 1, else 0.
+#pragma once
+
+#include "core/view.h"
+
+namespace fastanchors {
+
+template <class V>
+struct Box {
+  V x1, y1, x2, y2;
+};
+
+template <class V>
+FA_INLINE Box<V> splat_box(const Box<ScalarOf<V>>& box) {
+  return {splat<V>(box.x1), splat<V>(box.y1), splat<V>(box.x2), splat<V>(box.y2)};
+}
+
+template <class V>
+FA_INLINE V corner(const Box<V>& box, int index) {
+  return index == 0 ? box.x1 : index == 1 ? box.y1 : index == 2 ? box.x2 : box.y2;
+}
+
+template <class V>
+FA_INLINE V side(V low, V high, ScalarOf<V> plus) {
+  return (high - low) + plus;
+}
+
+template <class V>
+FA_INLINE V area(const Box<V>& box, ScalarOf<V> plus) {
+  return side(box.x1, box.x2, plus) * side(box.y1, box.y2, plus);
+}
+
+template <class V>
+FA_INLINE auto is_finite(const Box<V>& box) {
+  return ((box.x1 - box.x1) + (box.y1 - box.y1)) + ((box.x2 - box.x2) + (box.y2 - box.y2)) ==
+         ScalarOf<V>(0);
+}
+
+template <class V>
+FA_INLINE Box<V> clip(const Box<V>& box, ScalarOf<V> right, ScalarOf<V> bottom) {
+  return {clamp(box.x1, 0, right), clamp(box.y1, 0, bottom), clamp(box.x2, 0, right),
+          clamp(box.y2, 0, bottom)};
+}
+
+// It touches nothing and adds nothing to a hull.
+template <class V>
+FA_INLINE Box<V> nowhere() {
+  const V far = splat<V>(infinity<ScalarOf<V>>());
+  return {far, far, -far, -far};
+}
+
+template <class V>
+FA_INLINE Box<V> hull_of(const Box<V>& a, const Box<V>& b) {
+  return {min_of(a.x1, b.x1), min_of(a.y1, b.y1), max_of(a.x2, b.x2), max_of(a.y2, b.y2)};
+}
+
+template <class Real>
+FA_INLINE Box<Real> read_box(const RowView& boxes, int64_t image, int64_t row, int frame) {
+  const int64_t at = boxes.offset(image, row, 4 * frame), step = boxes.column_stride;
+  return {boxes.real<Real>(at), boxes.real<Real>(at + step), boxes.real<Real>(at + 2 * step),
+          boxes.real<Real>(at + 3 * step)};
+}
+
+}  // namespace fastanchors

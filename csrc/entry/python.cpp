@@ -1,0 +1,28 @@
+// fastanchors._native. Importing it loads the library of ops; its functions report and choose the
+// kernels.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "ops/backends.h"
+
+PYBIND11_MODULE(_native, module) {
+  using namespace fastanchors;
+#ifdef __clang__
+  module.attr("compiler") = "Clang " __clang_version__;
+#else
+  module.attr("compiler") = "GCC " __VERSION__;
+#endif
+  module.attr("cuda_major") = FA_CUDA_MAJOR;
+  module.def("instruction_sets", instruction_sets);
+  module.def("instruction_set", instruction_set);
+  module.def("set_instruction_set", set_instruction_set);
+  module.def("set_cpu_backend",
+             [](uintptr_t address) { set_cpu_backend(reinterpret_cast<const Backend*>(address)); });
+  module.def("set_cuda_problem", set_cuda_problem);
+  set_repeat_allocation([](int64_t bytes, const std::string& device) {
+    using pybind11::arg;
+    const pybind11::gil_scoped_acquire lock;
+    const pybind11::object torch = pybind11::module_::import("torch");
+    torch.attr("empty")(bytes, arg("dtype") = torch.attr("uint8"), arg("device") = device);
+  });
+}

@@ -1,0 +1,181 @@
+"""Decoding and encoding of every anchor's box."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _arguments, reference
+from .. import _registration as register
+from .._library import ops
+from ..coding import BoxCoding, checked_anchors, coding_among, coding_arguments
+
+
+def decode_boxes(
+    deltas: Tensor,
+    anchors: Tensor,
+    coding: BoxCoding,
+    *,
+    image_sizes: _arguments.ImageSizes | None = None,
+    frames: int | None = 1,
+) -> Tensor:
+    """Boxes (x1, y1, x2, y2) from a head's deltas. Differentiable, in both tensors.
+
+    Args:
+        deltas: ``[P, K * T * 4 * bins]`` or ``[N, P, ...]``: per anchor, K sets (one per class,
+            or one) of T frames.
+        anchors: ``[P, T * columns]`` in the coding's anchor form, or ``[N, P, ...]`` per image.
+        coding: the detector's formula.
+        image_sizes: clips to ``[0, width] x [0, height]``, or to one less under
+            ``coding.plus_one``. One (height, width) for all images, or one each, as numbers or as
+            a tensor.
+        frames: T, for tubes.
+
+    Returns:
+        ``[P, K * T * 4]`` or ``[N, P, ...]``; float32, or float64 if an input is.
+    """
+    settings = coding_arguments(coding)
+    anchors = checked_anchors(anchors, coding, frames)
+    plain = register.is_plain(_arguments.tensor(deltas, "deltas"), anchors)
+    op = ops._decode_boxes.default if plain else ops.decode_boxes.default
+    clip = () if image_sizes is None else _arguments.image_sizes(image_sizes)
+    return op(deltas, anchors, *settings, *clip)
+
+
+def decode_points(deltas: Tensor, anchors: Tensor, coding: BoxCoding) -> Tensor:
+    """Landmarks or keypoints, each decoded like a box's centre. Differentiable.
+
+    A point is ``centre + (delta * variance + mean) * size``, without limits.
+
+    Args:
+        deltas: ``[P, 2 * K]`` or ``[N, P, 2 * K]``: K (x, y) pairs.
+        anchors: ``[P, columns]`` or ``[N, P, columns]`` in the coding's anchor form.
+        coding: a ``delta`` or ``linear`` coding without bins.
+
+    Returns:
+        The shape of ``deltas``; float32, or float64 if an input is.
+    """
+    settings = coding_arguments(coding)
+    if not register.is_plain(
+        _arguments.tensor(deltas, "deltas"), _arguments.tensor(anchors, "anchors")
+    ):
+        _arguments.check_format(anchors, "anchors", coding.anchor_form)
+        return ops.decode_points.default(deltas, anchors, *settings)
+    return ops._decode_points.default(deltas, anchors, *settings)
+
+
+def encode_boxes(
+    boxes: Tensor, anchors: Tensor, coding: BoxCoding, *, frames: int | None = 1
+) -> Tensor:
+    """The deltas that lead from anchors to boxes: training targets. Differentiable in both.
+
+    The coding's limits and ``inclusive_corner`` do not apply. With bins, the result is the
+    distances themselves. The YOLO kinds have no inverse for most boxes, and are refused.
+
+    Args:
+        boxes: corners, ``[P, K * T * 4]`` or ``[N, P, ...]``.
+        anchors: as for :func:`decode_boxes`.
+        coding: the detector's formula.
+        frames: T, for tubes.
+
+    Returns:
+        The shape of ``boxes``; float32, or float64 if an input is.
+    """
+    settings = coding_arguments(coding)
+    anchors = checked_anchors(anchors, coding, frames)
+    if register.is_plain(_arguments.tensor(boxes, "boxes"), anchors):
+        return ops._encode_boxes.default(boxes, anchors, *settings)
+    _arguments.check_format(boxes, "boxes", "corners")
+    return ops.encode_boxes.default(boxes, anchors, *settings)
+
+
+@register.shapes(
+    ops.decode_boxes.default,
+    ops._decode_boxes.default,
+    ops.decode_points.default,
+    ops._decode_points.default,
+)
+def _decoded_shape(deltas: Tensor, anchors: Tensor, bins: int, **_: Any) -> Tensor:
+    return register.reals((*deltas.shape[:-1], deltas.shape[-1] // bins), deltas, anchors)
+
+
+@register.shapes(ops.encode_boxes.default, ops._encode_boxes.default)
+def _encoded_shape(boxes: Tensor, anchors: Tensor, **_: Any) -> Tensor:
+    return register.reals(boxes.shape, boxes, anchors)
+
+
+@register.derivative(ops.encode_boxes.default)
+def _encode_derivative(
+    run: register.Function, boxes: Tensor, anchors: Tensor, **given: Any
+) -> Tensor:
+    return register.with_derivative_of(
+        reference.encode_boxes(boxes, anchors, coding_among(given)), run()
+    )
+
+
+def _register_decoder(op: Any, backward_op: Any, width: int, in_torch: register.Function) -> None:
+    """A first derivative in reverse mode has a kernel. Any other is that of the reference."""
+
+    def formula(deltas: Tensor, anchors: Tensor, given: dict[str, Any]) -> Tensor:
+        sizes = _arguments.sizes_among(given)
+        clip = {} if sizes is None else {"image_sizes": sizes}
+        return in_torch(deltas, anchors, coding_among(given), **clip)
+
+    class Decode(torch.autograd.Function):
+        @staticmethod
+        def forward(
+            ctx: Any, deltas: Tensor, anchors: Tensor, run: register.Function, given: dict[str, Any]
+        ) -> Tensor:
+            ctx.save_for_backward(deltas, anchors, given.get("image_info"))
+            ctx.given = given
+            return run()
+
+        @staticmethod
+        def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+            deltas, anchors, _ = ctx.saved_tensors
+            if torch.is_grad_enabled() or _arguments.is_transformed():
+                _, pull = torch.func.vjp(lambda *x: formula(*x, ctx.given), deltas, anchors)  # type: ignore[misc]
+                return *pull(grad), None, None
+            wanted = ctx.needs_input_grad[1]
+            of_deltas, of_items = backward_op(grad, wanted, deltas, anchors, *ctx.given.values())
+            of_anchors = of_items.sum(2).sum_to_size(anchors.shape) if wanted else None
+            return of_deltas, of_anchors, None, None
+
+    @register.derivative(op)
+    def derivative(run: register.Function, deltas: Tensor, anchors: Tensor, **given: Any) -> Tensor:
+        sizes = given.get("image_info")
+        if _arguments.is_transformed() or (sizes is not None and sizes.requires_grad):
+            return register.with_derivative_of(formula(deltas, anchors, given), run())
+        return Decode.apply(deltas, anchors, run, given)
+
+    @register.shapes(backward_op)
+    def shapes(
+        grad: Tensor,
+        anchors_grad: bool,
+        deltas: Tensor,
+        anchors: Tensor,
+        anchor_form: str,
+        **_: Any,
+    ) -> tuple[Tensor, Tensor]:
+        frames = anchors.shape[-1] // _arguments.FORM_COLUMNS[anchor_form]
+        images = deltas.shape[0] if deltas.dim() == 3 else 1
+        shape = (images, deltas.shape[-2], grad.shape[-1] // (width * frames), anchors.shape[-1])
+        inputs = (deltas, anchors, grad)
+        return register.reals(deltas.shape, *inputs), register.reals(
+            shape if anchors_grad else (0,), *inputs
+        )
+
+    @register.derivative(backward_op)
+    def refuse(run: register.Function, **_: Any) -> None:
+        raise RuntimeError(f"{backward_op.name()} has no derivative; differentiate {op.name()}")
+
+
+_register_decoder(
+    ops.decode_boxes.default, ops._decode_boxes_backward.default, 4, reference.decode_boxes
+)
+_register_decoder(
+    ops.decode_points.default, ops._decode_points_backward.default, 2, reference.decode_points
+)
+register.without_derivative(
+    ops._decode_boxes.default, ops._decode_points.default, ops._encode_boxes.default
+)

@@ -1,0 +1,253 @@
+"""The engine as the composition of the other functions: build, decode and score everything."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .._arguments import ImageSizes, Size, tensor_list, working_dtype
+from ..coding import FORM_COLUMNS, BoxCoding
+from ..engine import Activation, Detections, Levels, Scope
+from ..grid import AnchorGrid
+from ._layouts import as_rows, grid_sizes, joined_rows, own_slots
+from ._tensors import above, clipped, in_frames, padded, ranked, size_table
+from .coder import decode_boxes
+from .grid_anchors import grid_anchors
+from .iou import sides
+from .nms import nms
+
+
+def detections(
+    scores: Levels,
+    deltas: Levels,
+    anchors: AnchorGrid | Tensor | None,
+    coding: BoxCoding,
+    image_sizes: ImageSizes | None = None,
+    *,
+    activation: Activation,
+    iou_threshold: float | None,
+    background: int | None = None,
+    factors: Levels | None = None,
+    factor_mode: Literal["product", "sqrt"] = "product",
+    best_class: bool = False,
+    classes: Sequence[int] | None = None,
+    score_threshold: float | None = None,
+    top_k: int | None = None,
+    top_k_per: Scope = "image",
+    scale_to_image: bool = False,
+    clip: bool = False,
+    min_size: float | None = None,
+    center_inside: bool = False,
+    plus_one: bool | None = None,
+    nms_per: Scope = "class",
+    max_per_group: int | None = None,
+    max_output: int | None = None,
+    feature_sizes: Sequence[Size] | None = None,
+    frames: int | None = None,
+) -> Detections:
+    """See :func:`fastanchors.detections`."""
+    plus_one = coding.plus_one if plus_one is None else plus_one
+    head = _read_head(scores, deltas, factors, anchors, coding, feature_sizes, frames)
+    probabilities, ranks = _score(head, activation, factor_mode)
+    candidates = above(probabilities, score_threshold)
+    if head.factors is not None:
+        factor_alone = _combined(1.0, head.factors, activation, factor_mode)
+        candidates &= above(factor_alone, score_threshold)
+    candidates &= _wanted_classes(head.values, background, best_class, classes)
+    images, _, num_classes = head.values.shape
+    sizes = size_table((0, 0) if image_sizes is None else image_sizes, ranks).expand(images, 3)
+
+    def groups(chosen: Tensor, scope: Scope) -> Tensor:
+        if scope == "level":
+            return head.levels[chosen // num_classes]
+        return chosen % num_classes if scope == "class" else torch.zeros_like(chosen)
+
+    rows = []
+    for image in range(images):
+        # Candidates are numbered anchor * classes + class, and stay in their order from here on.
+        rank = ranks[image].flatten()
+        chosen = ranked(rank, candidates[image].flatten())
+        if top_k is not None:
+            chosen = chosen[_place_in_group(groups(chosen, top_k_per)) < top_k]
+
+        sets = chosen % num_classes if head.boxes.shape[2] > 1 else 0
+        boxes = in_frames(head.boxes[image][chosen // num_classes, sets])
+        size, scale = sizes[image, :2], sizes[image, 2]
+        if scale_to_image:
+            boxes = boxes * size.repeat(2)
+        passes = boxes.isfinite().all(-1)
+        if clip:
+            boxes = clipped(boxes, size, plus_one)
+            passes &= boxes.isfinite().all(-1)
+        if min_size is not None and min_size > -math.inf:
+            least, unscaled = min_size * scale, scale.new_tensor(min_size)
+            if least == 0 and unscaled > 0 and scale > 0:
+                least = unscaled
+            passes &= (sides(boxes, plus_one) >= least).all(-1)
+        if center_inside:
+            passes &= (boxes[..., :2] + 0.5 * sides(boxes, plus_one) < size).all(-1)
+        chosen, boxes = chosen[passes.all(-1)], boxes[passes.all(-1)].flatten(1)
+
+        group = groups(chosen, nms_per)
+        if iou_threshold is not None:
+            kept = torch.zeros_like(chosen, dtype=torch.bool)
+            for number in group.unique():
+                members = (group == number).nonzero()[:, 0]
+                survivors = nms(
+                    boxes[members],
+                    rank[chosen[members]],
+                    iou_threshold,
+                    max_output=max_output if max_per_group is None else max_per_group,
+                    plus_one=plus_one,
+                )
+                kept[members[survivors]] = True
+        else:
+            kept = torch.ones_like(chosen, dtype=torch.bool)
+            if max_per_group is not None:
+                kept = _place_in_group(group) < max_per_group
+        chosen, boxes = chosen[kept][:max_output], boxes[kept][:max_output]
+        score = probabilities[image].flatten()[chosen]
+        rows.append((boxes, score, chosen % num_classes, chosen // num_classes))
+
+    counts = head.levels.new_tensor([len(row[0]) for row in rows])
+    return Detections(
+        padded([row[0] for row in rows], max_output, 0, like=head.boxes.flatten(0, 2)),
+        padded([row[1] for row in rows], max_output, 0, like=ranks.flatten()),
+        padded([row[2] for row in rows], max_output, -1, like=counts),
+        padded([row[3] for row in rows], max_output, -1, like=counts),
+        counts,
+    )
+
+
+def proposals(
+    scores: Levels,
+    deltas: Levels,
+    anchors: AnchorGrid | Tensor | None,
+    coding: BoxCoding,
+    image_sizes: ImageSizes,
+    *,
+    activation: Literal["none", "sigmoid"] = "none",
+    score_threshold: float | None = None,
+    top_k: int | None = 1000,
+    min_size: float | None = None,
+    center_inside: bool = False,
+    iou_threshold: float | None = 0.7,
+    max_per_level: int | None = None,
+    max_output: int | None = 1000,
+    feature_sizes: Sequence[Size] | None = None,
+    frames: int | None = None,
+) -> Detections:
+    """See :func:`fastanchors.proposals`."""
+    found = detections(
+        scores,
+        deltas,
+        anchors,
+        coding,
+        image_sizes,
+        activation=activation,
+        score_threshold=score_threshold,
+        top_k=top_k,
+        top_k_per="level",
+        clip=True,
+        min_size=min_size,
+        center_inside=center_inside,
+        iou_threshold=iou_threshold,
+        nms_per="level",
+        max_per_group=max_per_level,
+        max_output=max_output,
+        feature_sizes=feature_sizes,
+        frames=frames,
+    )
+    return Detections(*[field.detach() for field in found])
+
+
+@dataclasses.dataclass
+class _Head:
+    values: Tensor  # [N, P, C]
+    factors: Tensor | None  # [N, P, 1]
+    boxes: Tensor  # [N, P, 1 or C, 4 * T]
+    levels: Tensor  # [P]: each anchor's level
+
+
+def _read_head(
+    scores: Levels,
+    deltas: Levels,
+    factors: Levels | None,
+    anchors: AnchorGrid | Tensor | None,
+    coding: BoxCoding,
+    feature_sizes: Sequence[Size] | None,
+    frames: int | None,
+) -> _Head:
+    """Joins the levels and decodes every box."""
+    scores, deltas = tensor_list(scores, "scores"), tensor_list(deltas, "deltas")
+    factors = [] if factors is None else tensor_list(factors, "factors")
+    given = [anchors] if isinstance(anchors, Tensor) else []
+    dtype, device = working_dtype(*scores, *deltas, *factors, *given), scores[0].device
+
+    if isinstance(anchors, AnchorGrid):
+        frames, slots = anchors.frames, [len(cell) for cell in anchors.cells]
+        feature_sizes = grid_sizes(anchors, feature_sizes, scores)
+        level_sizes = anchors.level_sizes(feature_sizes)
+        anchors = grid_anchors(anchors, feature_sizes, dtype=dtype, device=device)
+    else:
+        if anchors is not None:
+            frames = anchors.shape[-1] // FORM_COLUMNS[coding.anchor_form]
+        frames = frames or 1
+        slots = own_slots(scores, deltas, frames * 4 * coding.bins)
+        level_sizes = [as_rows(level, a).shape[1] for level, a in zip(scores, slots)]
+    if anchors is None:
+        anchors = torch.zeros(sum(level_sizes), 2 * frames, device=device)
+        coding = dataclasses.replace(coding, anchor_form="points")
+
+    boxes = decode_boxes(joined_rows(deltas, slots, dtype), anchors, coding)
+    return _Head(
+        joined_rows(scores, slots, dtype),
+        joined_rows(factors, slots, dtype) if factors else None,
+        in_frames(boxes, 4 * frames),
+        torch.repeat_interleave(torch.tensor(level_sizes, device=device)),
+    )
+
+
+def _score(head: _Head, activation: Activation, factor_mode: str) -> tuple[Tensor, Tensor]:
+    """The scores, and the values that rank them."""
+    scores = activated(head.values, head.factors, activation, factor_mode)
+    return scores, head.values if activation == "sigmoid" and head.factors is None else scores
+
+
+def activated(values: Tensor, factors: Tensor | None, activation: Activation, mode: str) -> Tensor:
+    """The scores of rows ``[..., C]`` of a head's values."""
+    if activation != "none":
+        values = values.sigmoid() if activation == "sigmoid" else values.softmax(-1)
+    return values if factors is None else _combined(values, factors, activation, mode)
+
+
+def _combined(scores: Tensor | float, factors: Tensor, activation: Activation, mode: str) -> Tensor:
+    product = scores * (factors if activation == "none" else factors.sigmoid())
+    return product.sqrt() if mode == "sqrt" else product
+
+
+def _wanted_classes(
+    values: Tensor, background: int | None, best_class: bool, classes: Sequence[int] | None
+) -> Tensor:
+    wanted = ~values.isnan()
+    if background is not None:
+        wanted[..., background] = False
+    if best_class:
+        wanted &= values == values.masked_fill(~wanted, -math.inf).amax(-1, keepdim=True)
+        wanted &= wanted.cumsum(-1) == 1
+    if classes is not None:
+        labels = torch.arange(values.shape[-1], device=values.device)
+        wanted &= torch.isin(labels, labels.new_tensor(classes))
+    return wanted
+
+
+def _place_in_group(groups: Tensor) -> Tensor:
+    """For each entry, how many earlier ones are of its group."""
+    places = torch.empty_like(groups)
+    for number in groups.unique():
+        members = groups == number
+        places[members] = members.cumsum(0)[members] - 1
+    return places

@@ -1,0 +1,92 @@
+"""Greedy non-maximum suppression, one kept box at a time."""
+
+import torch
+from torch import Tensor
+
+from .._arguments import working_dtype
+from ._tensors import above, padded, ranked
+from .iou import paired_iou
+
+
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    *,
+    score_threshold: float | None = None,
+    top_k: int | None = None,
+    max_output: int | None = None,
+    plus_one: bool = False,
+    frames: int | None = 1,
+) -> Tensor:
+    """See :func:`fastanchors.nms`."""
+    return batched_nms(
+        boxes,
+        scores,
+        torch.zeros_like(scores, dtype=torch.int64),
+        iou_threshold,
+        score_threshold=score_threshold,
+        top_k=top_k,
+        max_output=max_output,
+        plus_one=plus_one,
+    )
+
+
+def batched_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: float,
+    *,
+    score_threshold: float | None = None,
+    top_k: int | None = None,
+    max_output: int | None = None,
+    plus_one: bool = False,
+    frames: int | None = 1,
+) -> Tensor:
+    """See :func:`fastanchors.batched_nms`."""
+    dtype = working_dtype(boxes, scores)
+    boxes, scores = boxes.detach().to(dtype), scores.detach().to(dtype)
+    waiting = ranked(scores, above(scores, score_threshold))
+    if top_k is not None:
+        waiting = waiting[: min(top_k, len(waiting))]
+    waiting = waiting[boxes[waiting].isfinite().all(-1)]
+    kept: list[int] = []
+    while len(waiting) and len(kept) != max_output:
+        best, rest = waiting[:1], waiting[1:]
+        kept.append(int(best))
+        overlap = paired_iou(boxes[best], boxes[rest], plus_one)
+        waiting = rest[(overlap <= iou_threshold) | (idxs[rest] != idxs[best])]
+    return waiting.new_tensor(kept)
+
+
+def nms_padded(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    *,
+    idxs: Tensor | None = None,
+    score_threshold: float | None = None,
+    top_k: int | None = None,
+    max_output: int | None = None,
+    plus_one: bool = False,
+    frames: int | None = 1,
+) -> tuple[Tensor, Tensor]:
+    """See :func:`fastanchors.nms_padded`."""
+    if idxs is None:
+        idxs = torch.zeros_like(scores, dtype=torch.int64)
+    kept = [
+        batched_nms(
+            boxes[image],
+            scores[image],
+            idxs[image],
+            iou_threshold,
+            score_threshold=score_threshold,
+            top_k=top_k,
+            max_output=max_output,
+            plus_one=plus_one,
+        )
+        for image in range(len(boxes))
+    ]
+    counts = scores.new_tensor([len(indices) for indices in kept], dtype=torch.int64)
+    return padded(kept, max_output, -1, like=counts), counts
