@@ -67,7 +67,7 @@ FA_DEVICE void match_block(const MatchPlan<Real>& plan, int64_t image, int64_t a
 
   int64_t best_box = -1;
   Real best_iou = 0;
-  bool forced = false;
+  int64_t forcing_box = -1;  // the last one
   for (int64_t first = 0; first < params.num_boxes; first += kThreads) {
     const int64_t mine = first + threadIdx.x, slot = image * params.num_boxes + mine;
     const bool staged = mine < params.num_boxes;
@@ -105,8 +105,8 @@ FA_DEVICE void match_block(const MatchPlan<Real>& plan, int64_t image, int64_t a
         }
         const auto bits = bit_cast<IouBits<Real>>(overlap);
         if (notes_best) atomicMax(&panel.best_ious[i], bits);
-        if (Again && bits == panel.best_ious[i]) {
-          forced = true;
+        if (Again && bits == panel.best_ious[i] && overlap >= params.min_force_iou) {
+          forcing_box = first + i;
           if (plan.best_anchors == nullptr) continue;
           atomicMax(&plan.best_anchors[image * params.num_boxes + first + i], ~Inverted(anchor));
         }
@@ -120,7 +120,9 @@ FA_DEVICE void match_block(const MatchPlan<Real>& plan, int64_t image, int64_t a
 
   const int64_t row = image * params.num_anchors + anchor;
   if (Again) {
-    if (forced && plan.best_anchors == nullptr) params.matches[row] = best_box;
+    if (forcing_box >= 0 && plan.best_anchors == nullptr) {
+      params.matches[row] = params.forcing == Forcing::LowQuality ? best_box : forcing_box;
+    }
   } else if (exists) {
     if (best_box < 0) best_box = int64_t(~panel.first_box);
     params.matches[row] =
@@ -149,7 +151,9 @@ __global__ void __launch_bounds__(kThreads, 2)
   for (int64_t image = blockIdx.x; image < params.images; image += gridDim.x) {
     const auto for_each_claim = [&](auto claim) {
       for (int64_t box = threadIdx.x; box < params.num_boxes; box += kThreads) {
-        Inverted anchor = plan.best_anchors[image * params.num_boxes + box];
+        const int64_t slot = image * params.num_boxes + box;
+        if (bit_cast<Real>(plan.best_ious[slot]) < params.min_force_iou) continue;
+        Inverted anchor = plan.best_anchors[slot];
         if (anchor == 0) anchor = plan.first_anchors[image];
         if (anchor == 0 || !has_box(params, image, box)) continue;
         claim(reinterpret_cast<long long*>(params.matches + image * params.num_anchors + ~anchor),
