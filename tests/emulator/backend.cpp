@@ -1,4 +1,11 @@
 // The CUDA launchers as a backend for CPU tensors. Each call gets the emulator's runtime.
+#include "core/assign_levels.h"
+#include "core/coder_backward.h"
+#include "core/detections.h"
+#include "core/grid_anchors.h"
+#include "core/match_anchors.h"
+#include "core/nms.h"
+#include "core/topk_per_level.h"
 #include "cuda/kernels.h"
 #include "emulator.h"
 
@@ -32,41 +39,19 @@ void confine_tables(DetectionsParams<Real>& params) {
 template <class Params>
 void confine_tables(Params&) {}
 
-template <auto launcher, class Params, class... Allocate>
-void run(const Params& given, const Allocate&... allocate) {
+template <auto launcher, class Params>
+void emulate(const Params& given, Runtime&) {
   run_op([&](Runtime& runtime) {
     Params params = given;
     confine_tables(params);
-    launcher(params, allocate..., runtime);
+    launcher(params, runtime);
   });
-}
-
-template <auto launcher, class Params>
-void emulate(const Params& params, Runtime&) {
-  run<launcher>(params);
-}
-
-template <auto launcher, class Params, class Outputs>
-void emulate(const Params& params, Allocate<Outputs> allocate, Runtime&) {
-  run<launcher>(params, allocate);
 }
 
 template <class Real>
 Kernels<Real> emulated() {
-  constexpr Kernels<Real> real = cuda::kernels<Real>();
-  Kernels<Real> table{};
-  table.grid_anchors = emulate<real.grid_anchors>;
-  table.decode_boxes = emulate<real.decode_boxes>;
-  table.decode_boxes_backward = emulate<real.decode_boxes_backward>;
-  table.decode_points = emulate<real.decode_points>;
-  table.decode_points_backward = emulate<real.decode_points_backward>;
-  table.encode_boxes = emulate<real.encode_boxes>;
-  table.topk_per_level = emulate<real.topk_per_level>;
-  table.nms = emulate<real.nms>;
-  table.detections = emulate<real.detections>;
-  table.assign_levels = emulate<real.assign_levels>;
-  table.match_anchors = emulate<real.match_anchors>;
-  return table;
+#define EMULATED(name, Params) emulate<cuda::name<Real>>,
+  return {FA_KERNELS(EMULATED)};
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 
 #include <random>
 
+#include "core/view.h"
+
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 
 namespace emulator {
