@@ -40,6 +40,16 @@ def test_detectron2_rpn(device, golden, recipes):
         assert_found(rows, data[f"out_boxes_i{image}"], data[f"out_logits_i{image}"])
 
 
+def test_detectron2_rpn_stops_a_diverged_run(golden, recipes):
+    data = golden("d2_rpn")
+    sizes = data.params["args"]["image_sizes"], data.params["args"]["grid_sizes"]
+    logits, deltas = levels(data, "in_logits", "cpu"), levels(data, "in_deltas", "cpu")
+    with pytest.raises(FloatingPointError):  # the recording has a bad row
+        recipes.d2_proposals(logits, deltas, *sizes, training=True)
+    mended = [[level.nan_to_num(0, 0, 0) for level in maps] for maps in (logits, deltas)]
+    assert recipes.d2_proposals(*mended, *sizes, training=True).counts.all()
+
+
 def test_detectron2_box_head(device, golden, recipes):
     data = golden("d2_coder")
     deltas, boxes, gt = inputs(data, device, "deltas", "boxes", "gt")
@@ -52,6 +62,10 @@ def test_detectron2_box_head(device, golden, recipes):
         (rows,) = recipes.d2_detections(scores, given, (480, 640)).per_image()
         assert_found(rows, *[data[f"out_{key}{suffix}"] for key in ("boxes", "scores", "classes")])
         assert_identical(rows.indices, data[f"out_rows{suffix}"])
+
+    best, label = rows.indices[0], rows.labels[0]
+    scores[best, label - 1] = torch.nan  # another class's value
+    assert best not in recipes.d2_detections(scores, given, (480, 640)).indices
 
     data = golden("d2_roi_levels")
     assert_identical(recipes.d2_levels(data["in_boxes"].to(device)), data["out_levels"])
