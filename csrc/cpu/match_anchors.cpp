@@ -193,8 +193,11 @@ class ImageMatcher {
         if (found[part][box].iou > best[box].iou) best[box] = found[part][box];
       }
     }
-    if (params_.forcing == Forcing::LowQuality) force_low_quality(best, parts, runtime);
-    if (params_.forcing == Forcing::BestAnchor) force_best_anchors(best);
+    if (params_.forcing == Forcing::BestAnchor) {
+      force_best_anchors(best);
+    } else if (params_.forcing != Forcing::None) {
+      force_all_best(best, parts, runtime);
+    }
   }
 
  private:
@@ -215,26 +218,31 @@ class ImageMatcher {
     return best;
   }
 
-  // An anchor that reaches a best IoU of `high` or more has its match already.
-  void force_low_quality(const std::vector<Best<Real>>& best, int64_t parts, Runtime& runtime) {
-    const Truths<Real> weak(params_, image_, [&](int32_t box) {
-      return best[box].iou > 0 && best[box].iou < params_.high;
+  // Forces every anchor that reaches a box's best IoU.
+  void force_all_best(const std::vector<Best<Real>>& best, int64_t parts, Runtime& runtime) {
+    const bool to_own_best = params_.forcing == Forcing::LowQuality;
+    const Truths<Real> forcing(params_, image_, [&](int32_t box) {
+      const Real iou = best[box].iou;
+      // From `high` up, the anchor has its own best box already.
+      return iou > 0 && iou >= params_.min_force_iou && !(to_own_best && iou >= params_.high);
     });
-    if (weak.size() == 0) return;
+    if (forcing.size() == 0) return;
     run_tasks(runtime, parts, parts, [&](int64_t part) {
       AnchorTile<Real> tile(params_, image_);
       const Range tiles = Range::share(tiles_, part, parts);
       for (int64_t index = tiles.begin; index < tiles.end; ++index) {
         bool loaded = false;
         uint64_t forced = 0;
-        weak.for_each_touching(hulls_[index], params_.geometry.plus, [&](int64_t truth) {
-          const Best<Real>& own = best[weak.numbers[truth]];
+        forcing.for_each_touching(hulls_[index], params_.geometry.plus, [&](int64_t truth) {
+          const Best<Real>& own = best[forcing.numbers[truth]];
           if (index < own.anchor / kTile) return;
           if (!std::exchange(loaded, true)) tile.load(index);
-          if (mask_bits(tile.compare(weak, truth) == own.iou))
-            forced |= tile.equal(tile.ious, own.iou);
+          if (mask_bits(tile.compare(forcing, truth) == own.iou) == 0) return;
+          const uint64_t reaching = tile.equal(tile.ious, own.iou);
+          forced |= reaching;
+          for_each_bit(reaching, [&](int i) { matches_[tile.first + i] = forcing.numbers[truth]; });
         });
-        if (forced == 0) continue;
+        if (forced == 0 || !to_own_best) continue;
         tile.match(truths_, [](int64_t, Vec<Real>) {});
         for_each_bit(forced, [&](int i) { matches_[tile.first + i] = tile.best_box(i); });
       }
@@ -252,6 +260,7 @@ class ImageMatcher {
     }
     if (first_finite < 0) return;
     for (int32_t box : truths_.numbers) {
+      if (best[box].iou < params_.min_force_iou) continue;
       matches_[best[box].anchor < 0 ? first_finite : best[box].anchor] = box;
     }
   }

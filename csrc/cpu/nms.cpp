@@ -70,7 +70,7 @@ Ranked<Real> nms_image(const NmsParams<Real>& params, int64_t image, Runtime& ru
   level.shape = {1, int32_t(params.count), 1, 0};
   level.scores = {params.scores, params.scores.image_stride, 0, params.scores.row_stride, 0, 0};
   Selection<Real> selection(params.top_k);
-  scan_level(level, image, plain_scoring(params.min_score), 0, 1, selection);
+  scan_level(level, image, Scoring<Real>::plain(params.min_score), 0, 1, selection);
   selection.finish();
   const auto load = [&](const Key<Real>* keys, int64_t count, Ranked<Real>& ranked) {
     load_candidates(params, image, keys, count, ranked);

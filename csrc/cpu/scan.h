@@ -8,16 +8,6 @@
 
 namespace fastanchors::FA_ISA {
 
-// Scoring that takes each value as it is.
-template <class Real>
-Scoring<Real> plain_scoring(Real min_score) {
-  Scoring<Real> scoring{};
-  scoring.classes = 1;
-  scoring.background = -1;
-  scoring.min_score = min_score;
-  return scoring;
-}
-
 // Scans share `part` of `parts` of the level's scores. Its deltas are not used.
 template <class Real>
 void scan_level(const HeadLevel& level, int64_t image, const Scoring<Real>& scoring, int64_t part,

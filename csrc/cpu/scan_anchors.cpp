@@ -214,22 +214,17 @@ class AnchorScanner {
     const bool has_factor = scoring.factor_mode != FactorMode::None;
     const V factor = has_factor ? gather<Real>([&](int i) { return factors_[place(i)]; }) : V{};
 
-    V best = splat<V>(-infinity<Real>());
-    const BitsOf<V> no_label = ~BitsOf<V>{};
-    BitsOf<V> best_label = no_label;
-    for (int64_t c = foreground_.end; scoring.best_class && c-- > foreground_.begin;) {
-      if (c == scoring.background) continue;
-      best_label = values[c] >= best ? BitsOf<V>{} + BitsOf<Real>(c) : best_label;
-      best = max_of(values[c], best);
+    BestClass<V> best;
+    for (int64_t c = foreground_.begin; scoring.best_class && c < foreground_.end; ++c) {
+      if (c != scoring.background) best.add(int32_t(c), values[c]);
     }
-    best = best_label == no_label ? splat<V>(NAN) : best;
     // From here on, a softmax's values are its weights.
     Softmax<V> total{};
     if (is_softmax) {
       total = softmax<V>(
           classes_, [&](int64_t c) { return values[c]; },
           [&](int64_t c, V weight) { values[c] = weight; });
-      best = total.weight(best);
+      best.value = total.weight(best.value);
     }
 
     const auto offer = [&](V value, auto label) {
@@ -246,7 +241,7 @@ class AnchorScanner {
         });
       });
     };
-    if (scoring.best_class) return offer(best, [&](int i) { return int32_t(best_label[i]); });
+    if (scoring.best_class) return offer(best.value, [&](int i) { return int32_t(best.label[i]); });
     const V bound = gather<Real>([&](int i) { return bounds_[place(i)]; });
     for (int64_t c = foreground_.begin; c < foreground_.end; ++c) {
       if (is_softmax || (mask_bits(values[c] >= bound) & live)) {

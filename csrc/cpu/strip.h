@@ -11,19 +11,6 @@ struct Strip {
   int64_t scores, factors;  // offsets of the first cell
 };
 
-// ln(p / (1 - p)), moved by more than any rounding in the sigmoid: down for a `direction` of -1,
-// and up for 1. So it bounds the logits whose sigmoid is at least p.
-template <class V>
-FA_INLINE V logit_bound(V p, int direction) {
-  using Real = ScalarOf<V>;
-  const Real margin = Real(1e-5) * Real(direction), tiny = Real(1e-30);
-  const V moved = direction > 0 ? max_of(p * (1 + margin), splat<V>(tiny)) : p * (1 + margin);
-  const V logit = logarithm(moved / (Real(1) - moved)) + 10 * margin;
-  return moved >= Real(1) ? splat<V>(infinity<Real>())
-         : moved >= tiny  ? logit
-                          : splat<V>(-infinity<Real>());
-}
-
 // The score threshold, in terms of rank values.
 template <class Real>
 struct Threshold {
@@ -33,7 +20,7 @@ struct Threshold {
   explicit Threshold(const Scoring<Real>& scoring)
       : possible(scoring.min_score), certain(scoring.min_score) {
     if (!scoring.ranks_by_logit()) return;
-    possible = logit_bound(scoring.min_score, -1);
+    possible = scoring.head_floor();
     certain = scoring.min_score > 0 ? logit_bound(scoring.min_score, 1) : possible;
   }
 

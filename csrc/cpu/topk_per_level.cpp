@@ -12,7 +12,7 @@ void topk_per_level(const TopkPerLevelParams<Real>& params, Runtime& runtime) {
   const double per_image =
       kScanNanoseconds * double(last.first + last.size()) + 20 * double(params.places);
   const int64_t threads = threads_for(runtime, per_image * double(params.images));
-  const Scoring<Real> scoring = plain_scoring(-infinity<Real>());
+  const Scoring<Real> scoring = Scoring<Real>::plain(-infinity<Real>());
 
   run_tasks(runtime, threads, params.images * params.num_levels, [&](int64_t task) {
     const int64_t image = task % params.images;

@@ -1,10 +1,4 @@
 // Where a kept box must look for those that it suppresses.
-//
-// The IoU of two boxes is at most that of their extents along one axis. If that is above t, their
-// centres are less than size * (1 - t) / (2 * t) apart, for either box's size. Boxes that overlap
-// at all have centres less than their mean size apart. The second bound is the tighter at low
-// thresholds, but needs the largest size, so candidates are then filed in layers by size. A mean
-// IoU above t needs one frame above t, so a tube's window spans those of its frames.
 #pragma once
 
 #include "cpu/center_grid.h"
@@ -14,11 +8,6 @@ namespace fastanchors::FA_ISA {
 
 // From this threshold up, the first bound is enough for boxes.
 constexpr double kLowThreshold = 0.2;
-
-template <class V>
-FA_INLINE V midpoint(V low, V high) {
-  return ScalarOf<V>(0.5) * low + ScalarOf<V>(0.5) * high;
-}
 
 // What a window must allow for in the candidates.
 template <class Real>
@@ -66,30 +55,19 @@ struct Layer {
 template <class Real>
 class Windows {
  public:
-  explicit Windows(const Suppression<Real>& rule) : plus_(rule.geometry.plus) {
-    const Real threshold =
-        rule.iou_threshold * (Real(1 - 1e-4) - Real(2e-7) * Real(rule.geometry.frames));
-    const bool usable = threshold > Real(1e-3);
-    reach_ = usable ? (1 - threshold) / (2 * threshold) : 0;
-    // The IoU of a smaller box can be far off, as its shared area may be denormal.
-    least_area_ = usable ? Real(1e-30) : infinity<Real>();
-  }
+  explicit Windows(const Suppression<Real>& rule) : pruning_(rule.geometry, rule.iou_threshold) {}
 
   // False if the tube overlaps nothing.
   FA_INLINE bool find(const Real* tube, int frames, const Spread<Real>& others,
                       Box<Real>& window) const {
     Real low[2] = {infinity<Real>(), infinity<Real>()}, high[2] = {-low[0], -low[0]};
     for (const Real* box = tube; box < tube + 4 * frames; box += 4) {
-      const Real sizes[2] = {side(box[0], box[2], plus_), side(box[1], box[3], plus_)};
-      const Real own_area = sizes[0] * sizes[1];
-      if (!(sizes[0] > 0 && own_area > 0 && own_area < infinity<Real>())) continue;
+      Real reaches[2];
+      if (!pruning_.reach(box_at(box), others.size, reaches)) continue;
       for (int axis = 0; axis < 2; ++axis) {
         const Real center = midpoint(box[axis], box[axis + 2]);
-        const Real size = sizes[axis] + Real(1e-3) * plus_;
-        Real reach = midpoint(size, others.size[axis]);
-        if (own_area > least_area_) reach = min_of(reach, size * reach_);
-        reach = (reach + others.drift[axis]) * Real(1 + 1e-5) +
-                (std::abs(center) * Real(1e-6) + Real(1e-36));
+        const Real reach = (reaches[axis] + others.drift[axis]) * Real(1 + 1e-5) +
+                           (std::abs(center) * Real(1e-6) + Real(1e-36));
         low[axis] = min_of(low[axis], center - reach);
         high[axis] = max_of(high[axis], center + reach);
       }
@@ -99,7 +77,7 @@ class Windows {
   }
 
  private:
-  Real plus_, reach_, least_area_;
+  typename Upright<Real>::Pruning pruning_;
 };
 
 }  // namespace fastanchors::FA_ISA

@@ -10,7 +10,7 @@ from fastanchors import BACKGROUND, IGNORED, AnchorGrid, reference
 from ..support import codings, scenes
 from ..support.parity import assert_identical, check_dtypes, check_exactly, check_layouts, run
 
-FORCES = ["none", "low_quality", "best_anchor"]
+FORCES = ["none", "low_quality", "best_anchor", "all_best_anchors"]
 
 
 def pyramid(side=24):
@@ -27,7 +27,7 @@ def test_every_scene(device, scene, force):
     for frames, plus_one in [(1, False), (1, True), (2, False)]:
         boxes = scenes.boxes(scenes.seeded(1), 340, scene, frames)
         anchors, objects = boxes[:300], boxes[290:]
-        options = {"force": force, "plus_one": plus_one}
+        options = {"force": force, "plus_one": plus_one, "frames": frames}
         check_exactly(device, "match_anchors", anchors, objects, 0.5, 0.25, **options)
 
 
@@ -64,6 +64,44 @@ def test_the_later_box_wins_a_clash(device):
     boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 2, 2]])
     matches, ious = run(device, "match_anchors", anchors, boxes, 0.5, force="best_anchor")
     assert (matches.tolist(), ious.tolist()) == ([1, 0, BACKGROUND], [1, 1, 0])
+
+
+@pytest.mark.parametrize("force", FORCES[1:])
+@pytest.mark.parametrize("least", [0.2, 0.6, 1])
+def test_a_box_below_min_force_iou_forces_nothing(device, force, least):
+    boxes = codings.anchors(scenes.seeded(6), "corners", 40).round()
+    boxes[1::5] += 1000
+    arguments = device, "match_anchors", pyramid(), boxes, 0.7, 0.3
+    matches, _ = check_exactly(*arguments, force=force, min_force_iou=least)
+    if force == "best_anchor" or least > 0.2:
+        assert not matches.equal(run(*arguments, force=force)[0])
+
+
+def test_min_force_iou_is_inclusive(device):
+    inputs = torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[0.0, 0, 4, 1]])
+    for force in FORCES[1:]:
+        for least, match in [(0.25, 0), (0.2501, BACKGROUND)]:
+            result = run(device, "match_anchors", *inputs, 0.5, force=force, min_force_iou=least)
+            assert result[0].tolist() == [match]
+
+
+def test_a_forced_anchor_goes_to_the_box_that_forces_it_as_in_mmdetection(device):
+    anchors = torch.tensor([[0.0, 0, 10, 10], [50, 50, 60, 60]])
+    boxes = torch.tensor([[0.0, 0, 10, 9], [0, 0, 10, 4], [50, 50, 52, 52]])
+    arguments = device, "match_anchors", anchors, boxes, 0.7, 0.3
+    assert run(*arguments, force="all_best_anchors", min_force_iou=0.3)[0].tolist() == [1, -1]
+    assert run(*arguments, force="low_quality")[0].tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("force", FORCES)
+@pytest.mark.parametrize("padding", [[0, 0, 0, 0], [3, 3, 3, 9], [9, 9, 3, 3]], ids=str)
+def test_an_empty_box_is_padding(device, force, padding):
+    anchors = torch.tensor([[0.0, 0, 10, 10], [50, 50, 60, 60]])
+    boxes = torch.tensor([padding, [50.0, 50, 60, 60], padding])
+    matches, _ = check_exactly(device, "match_anchors", anchors, boxes, 0.5, force=force)
+    assert matches.tolist() == [BACKGROUND, 1]
+    matches, _ = check_exactly(device, "match_anchors", anchors, boxes[:1], 0, force=force)
+    assert matches.tolist() == [BACKGROUND, BACKGROUND]
 
 
 def test_layouts_and_dtypes(device):

@@ -76,7 +76,7 @@ def test_groups(two_threads, groups, frames):
     rng = scenes.seeded(6)
     boxes, scores = scenes.boxes(rng, SHARED, scenes.broken, frames), scenes.scores(rng, SHARED)
     labels = scenes.tensor(rng.integers(groups, size=SHARED), torch.int64) * -(2**40)
-    check_against_whole(two_threads, "batched_nms", boxes, scores, labels, 0.2)
+    check_against_whole(two_threads, "batched_nms", boxes, scores, labels, 0.2, frames=frames)
 
 
 def test_only_bad_boxes(two_threads):

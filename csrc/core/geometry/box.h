@@ -25,6 +25,12 @@ FA_INLINE V side(V low, V high, ScalarOf<V> plus) {
   return (high - low) + plus;
 }
 
+// It does not overflow.
+template <class V>
+FA_INLINE V midpoint(V low, V high) {
+  return ScalarOf<V>(0.5) * low + ScalarOf<V>(0.5) * high;
+}
+
 template <class V>
 FA_INLINE V area(const Box<V>& box, ScalarOf<V> plus) {
   return side(box.x1, box.x2, plus) * side(box.y1, box.y2, plus);
@@ -47,6 +53,14 @@ template <class V>
 FA_INLINE Box<V> nowhere() {
   const V far = splat<V>(infinity<ScalarOf<V>>());
   return {far, far, -far, -far};
+}
+
+// `box` where `keep` holds, and else nowhere.
+template <class Mask, class V>
+FA_INLINE Box<V> only_if(Mask keep, const Box<V>& box) {
+  const Box<V> none = nowhere<V>();
+  return {keep ? box.x1 : none.x1, keep ? box.y1 : none.y1, keep ? box.x2 : none.x2,
+          keep ? box.y2 : none.y2};
 }
 
 template <class V>

@@ -35,17 +35,81 @@ struct Upright {
     return tube_iou<V>(frames, a, b, plus);
   }
 
-  // Whether a row is finite and has a frame with both sides above 0. Any other overlaps nothing.
+  // Whether a frame has both sides above 0. Any other overlaps nothing.
+  template <class V>
+  FA_INLINE auto has_area(const Box<V>& box) const {
+    return (side(box.x1, box.x2, plus) > Real(0)) & (side(box.y1, box.y2, plus) > Real(0));
+  }
+
+  // Whether a row is finite and has a frame with an area. Any other overlaps nothing.
   template <class Row>
   FA_INLINE bool is_solid(Row row) const {
     bool finite = true, solid = false;
     for (int frame = 0; frame < frames; ++frame) {
       const Box<Real> box = row(frame);
       finite &= is_finite(box);
-      solid |= side(box.x1, box.x2, plus) > 0 && side(box.y1, box.y2, plus) > 0;
+      solid |= has_area(box);
     }
     return finite && solid;
   }
+
+  // The box around all of a finite frame that can overlap another; nowhere() if nothing can.
+  template <class V>
+  FA_INLINE Box<V> frame_hull(const Box<V>& box) const {
+    return only_if(has_area(box), box);
+  }
+
+  // The same for a whole row.
+  template <class V, class Row>
+  FA_INLINE Box<V> hull(Row row) const {
+    Box<V> result = frame_hull<V>(row(0));
+    for (int frame = 1; frame < frames; ++frame) {
+      result = hull_of(result, frame_hull<V>(row(frame)));
+    }
+    return result;
+  }
+
+  // False only if all that lies in hull `a` has an overlap of 0 with all in hull `b`. It is false
+  // for NaN. Rounding is monotonic, so a rounded bound compared with <= never hides a side above 0.
+  template <class V>
+  FA_INLINE auto may_overlap(const Box<V>& a, const Box<V>& b) const {
+    return (b.x1 <= a.x2 + plus) & (a.x1 - plus <= b.x2) & (b.y1 <= a.y2 + plus) &
+           (a.y1 - plus <= b.y2);
+  }
+
+  // What can be ruled out when only an overlap above a threshold matters. Such an overlap of two
+  // rows needs one of their frames to have it. Every bound is widened by far more than rounding.
+  class Pruning {
+   public:
+    FA_INLINE Pruning(const Upright& geometry, Real threshold) : plus_(geometry.plus) {
+      threshold *= Real(1 - 1e-4) - Real(2e-7) * Real(geometry.frames);
+      const bool usable = threshold > Real(1e-3);
+      reach_ = usable ? (1 - threshold) / (2 * threshold) : 0;
+      // The IoU of a smaller box can be far off, as its shared area may be denormal.
+      least_area_ = usable ? Real(1e-30) : infinity<Real>();
+    }
+
+    // How far from the centre of a frame's hull, along x and y, the centre of another's can lie,
+    // if that one's sides are at most `largest`. False if the frame overlaps nothing.
+    //
+    // Boxes that overlap at all have centres less than their mean size apart. And their IoU is at
+    // most that of their extents along one axis: if that is above t, their centres are less than
+    // size * (1 - t) / (2 * t) apart, for either box's size.
+    FA_INLINE bool reach(const Box<Real>& hull, const Real (&largest)[2], Real (&out)[2]) const {
+      const Real sides[2] = {side(hull.x1, hull.x2, plus_), side(hull.y1, hull.y2, plus_)};
+      const Real own_area = sides[0] * sides[1];
+      if (!(sides[0] > 0 && own_area > 0 && own_area < infinity<Real>())) return false;
+      for (int axis = 0; axis < 2; ++axis) {
+        const Real size = sides[axis] + Real(1e-3) * plus_;
+        out[axis] = midpoint(size, largest[axis]);
+        if (own_area > least_area_) out[axis] = min_of(out[axis], size * reach_);
+      }
+      return true;
+    }
+
+   private:
+    Real plus_, reach_, least_area_;
+  };
 };
 
 }  // namespace fastanchors
