@@ -1,4 +1,4 @@
-"""What the YOLOv5 and YOLOv8 drop-ins share."""
+"""What the YOLO drop-ins and the ultralytics parts share."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from fastanchors import BoxCoding, Detections, _arguments, detections
+from fastanchors import AnchorGrid, BoxCoding, Detections, _arguments, detections
+from fastanchors.engine import Activation
 
 from ._limits import output_limit
 
@@ -16,42 +17,66 @@ Classes: TypeAlias = Any  # one class number, a collection or a tensor of them, 
 _CODING = BoxCoding.decoded("centers")
 
 
-def checked_prediction(prediction: Prediction, conf_thres: float, iou_thres: float) -> Tensor:
+def checked_prediction(prediction: Prediction) -> Tensor:
     """The inference output, which a model in validation mode returns first in a tuple."""
-    if isinstance(prediction, (list, tuple)) and prediction:
-        prediction = prediction[0]
-    prediction = _arguments.tensor(prediction, "prediction")
+    _arguments.refuse_tracing("each image's number of detections becomes a constant")
+    if type(prediction) is not Tensor:
+        if isinstance(prediction, (list, tuple)) and prediction:
+            prediction = prediction[0]
+        prediction = _arguments.tensor(prediction, "prediction")
     if prediction.dim() != 3:
         raise ValueError(f"prediction must have 3 dimensions, got {list(prediction.shape)}")
-    for name, threshold in (("conf_thres", conf_thres), ("iou_thres", iou_thres)):
-        if not 0 <= _arguments.real(threshold, name) <= 1:
-            raise ValueError(f"{name} must be in [0, 1], got {threshold}")
-    return prediction.detach() if prediction.requires_grad else prediction
+    return prediction
+
+
+def fraction(value: float, name: str) -> float:
+    number = value if type(value) is float else _arguments.real(value, name)
+    if not 0 <= number <= 1:
+        raise ValueError(f"{name} must be in [0, 1], got {value}")
+    return number
 
 
 def limit(value: int, name: str) -> int:
-    count = _arguments.integer(value, name)
+    count = value if type(value) is int else _arguments.integer(value, name)
     if count < 0:
         raise ValueError(f"{name} must not be negative, got {count}")
     return count
 
 
-def cap(max_det: int | None) -> int | None:
-    return None if max_det is None else limit(max_det, "max_det")
-
-
-def class_list(classes: Classes) -> list[int] | None:
+def class_list(classes: Classes) -> list[int]:
     """Both command lines take one class as a bare number."""
-    if classes is None:
-        return None
-    many = isinstance(classes, (set, frozenset)) or _arguments.is_sequence(classes)
-    return [_arguments.integer(label, "classes") for label in (classes if many else [classes])]
+    if isinstance(classes, (set, frozenset)):
+        classes = list(classes)
+    return _arguments.integers(classes if _arguments.is_sequence(classes) else [classes], "classes")
+
+
+def with_known_objects(rows: Tensor, labels: Sequence[Any], first_class: int, count: int) -> Tensor:
+    """``rows`` ``[N, P, K]``, then the objects as certain predictions of ``count`` classes.
+
+    Rows of zeros pad the batch, and pass no threshold.
+    """
+    images, _, columns = rows.shape
+    if len(labels) != images:
+        raise ValueError(f"labels must have one entry per image ({images}), got {len(labels)}")
+    rows = rows.to(_arguments.working_dtype(rows))
+    added = rows.new_zeros((images, max(map(len, labels)), columns))
+    for image, objects in enumerate(labels):
+        if len(objects):
+            objects = torch.as_tensor(objects, device=rows.device)
+            if objects.dim() != 2 or objects.shape[1] < 5:
+                raise ValueError(
+                    f"labels must hold rows of (class, cx, cy, w, h), got {list(objects.shape)}"
+                )
+            known = added[image, : len(objects)]
+            known[:, :4] = objects[:, 1:5]
+            known[:, 4:first_class] = 1  # the objectness, where there is one
+            known[:, first_class : first_class + count].scatter_(1, objects[:, :1].long(), 1)
+    return torch.cat((rows, added), 1)
 
 
 def suppress(
-    boxes: Tensor,
-    scores: Tensor,
-    objectness: Tensor | None,
+    scores: list[Tensor],
+    boxes: list[Tensor],
     conf_thres: float,
     iou_thres: float,
     classes: Classes,
@@ -59,26 +84,32 @@ def suppress(
     multi_label: bool,
     max_det: int | None,
     max_nms: int,
+    objectness: Tensor | None = None,
+    grid: AnchorGrid | None = None,
+    coding: BoxCoding = _CODING,
+    activation: Activation = "none",
 ) -> Detections:
-    """Selection and NMS on ``[N, P, ...]`` views of a prediction."""
-    wanted = class_list(classes)
-    if wanted is not None:  # the originals compare labels, so one that the model lacks is no error
-        wanted = [label for label in wanted if 0 <= label < scores.shape[2]]
-    max_nms, max_det = limit(max_nms, "max_nms"), cap(max_det)
+    """Selection and NMS, on ``[N, P, ...]`` views of a prediction or on a head's maps."""
+    if classes is not None:  # the originals compare labels, so one that the model lacks is no error
+        count = scores[0].shape[2 if grid is None else 1]
+        classes = [label for label in class_list(classes) if 0 <= label < count]
+    max_nms = limit(max_nms, "max_nms")
+    if max_det is not None:
+        max_det = output_limit(min(limit(max_det, "max_det"), max_nms), scores)
     return detections(
         scores,
         boxes,
-        None,
-        _CODING,
-        activation="none",
-        iou_threshold=iou_thres,
+        grid,
+        coding,
+        activation=activation,
+        iou_threshold=fraction(iou_thres, "iou_thres"),
         factors=objectness,
         best_class=not multi_label,
-        classes=wanted,
-        score_threshold=conf_thres,
+        classes=classes,
+        score_threshold=fraction(conf_thres, "conf_thres"),
         top_k=max_nms,
         nms_per="image" if agnostic else "class",
-        max_output=output_limit(max_det and min(max_det, max_nms), [scores]),
+        max_output=max_det,
     )
 
 
@@ -88,10 +119,10 @@ def kept_columns(columns: Tensor, found: Detections) -> Tensor:
     return columns[images, found.indices].to(found.boxes.dtype)
 
 
-def tables(found: Detections, *extras: Tensor) -> list[Tensor]:
-    """Each image's rows of box, score, class and extras."""
-    return unpadded(torch.dstack((found.boxes, found.scores, found.labels, *extras)), found)
+def table(found: Detections, *extras: Tensor) -> Tensor:
+    """Padded rows of box, score, class and extras."""
+    return torch.dstack((found.boxes, found.scores, found.labels, *extras))
 
 
-def unpadded(values: Tensor, found: Detections) -> list[Tensor]:
-    return [values[image, :count] for image, count in enumerate(found.counts.tolist())]
+def unpadded(values: Tensor, counts: list[int]) -> list[Tensor]:
+    return [values[image, :count] for image, count in enumerate(counts)]

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
-from fastanchors._arguments import working_dtype
+from fastanchors.engine import count_list
 
 from . import _yolo
 
@@ -41,7 +40,7 @@ def non_max_suppression(
         max_det: keep at most so many per image.
         nm: the number of mask coefficients. They come back multiplied by the objectness.
     """
-    prediction = _yolo.checked_prediction(prediction, conf_thres, iou_thres)
+    prediction = _yolo.checked_prediction(prediction)
     nm = _yolo.limit(nm, "nm")
     num_classes = prediction.shape[2] - 5 - nm
     if num_classes < 1:
@@ -50,13 +49,11 @@ def non_max_suppression(
             f"got {list(prediction.shape)}"
         )
     if labels is not None and len(labels):
-        prediction = prediction.to(working_dtype(prediction))
-        prediction = torch.cat((prediction, _label_rows(labels, prediction, num_classes)), 1)
+        prediction = _yolo.with_known_objects(prediction, labels, 5, num_classes)
     boxes, objectness, scores, masks = prediction.split_with_sizes((4, 1, num_classes, nm), 2)
     found = _yolo.suppress(
-        boxes,
-        scores,
-        objectness,
+        [scores],
+        [boxes],
         conf_thres,
         iou_thres,
         classes,
@@ -64,24 +61,9 @@ def non_max_suppression(
         multi_label,
         max_det,
         _MAX_NMS,
+        objectness,
     )
-    if nm == 0:
-        return _yolo.tables(found)
-    weighted = _yolo.kept_columns(masks, found) * _yolo.kept_columns(objectness, found)
-    return _yolo.tables(found, weighted)
-
-
-def _label_rows(labels: Sequence[Tensor], prediction: Tensor, num_classes: int) -> Tensor:
-    """Known objects as certain predictions. Rows of zeros pad the batch and pass no threshold."""
-    images, _, columns = prediction.shape
-    if len(labels) != images:
-        raise ValueError(f"labels must have one entry per image ({images}), got {len(labels)}")
-    rows = prediction.new_zeros((images, max(map(len, labels)), columns))
-    for image_rows, objects in zip(rows, labels):
-        if len(objects):
-            objects = torch.as_tensor(objects, device=rows.device)
-            known = image_rows[: len(objects)]
-            known[:, :4] = objects[:, 1:5]
-            known[:, 4] = 1
-            known[:, 5 : 5 + num_classes].scatter_(1, objects[:, :1].long(), 1)
-    return rows
+    extras = (
+        [_yolo.kept_columns(masks, found) * _yolo.kept_columns(objectness, found)] if nm else []
+    )
+    return _yolo.unpadded(_yolo.table(found, *extras), count_list(found.counts))

@@ -1,15 +1,59 @@
 """The ``non_max_suppression`` of the ultralytics package (YOLOv8 and later)."""
 
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
 import torch
 from torch import Tensor
 
-from fastanchors._arguments import working_dtype
+from fastanchors._arguments import is_sequence, working_dtype
+from fastanchors.engine import count_list
 
 from . import _yolo
 
 __all__ = ["non_max_suppression"]
 
+_Result = TypeVar("_Result")
 
+# What follows the first six arguments: today, in 8.1.0 and 8.4.0, and in 8.2 and most of 8.3.
+_FIRST = 6
+_LIMITS = ("max_det", "nc", "max_time_img", "max_nms", "max_wh")
+_FLAGS = ("rotated", "end2end", "return_idxs")
+_TODAY = (*_LIMITS, *_FLAGS)
+_WITH_LABELS = [("labels", *_LIMITS, *_FLAGS), ("labels", *_LIMITS, "in_place", *_FLAGS)]
+
+
+def _in_any_order(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Reads positional arguments in the order of whichever release they fit."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> _Result:
+        if len(args) <= _FIRST:
+            return function(*args, **kwargs)
+        later = args[_FIRST:]
+        orders: list[tuple[str, ...]] = [] if is_sequence(later[0]) else [_TODAY]
+        if later[0] is None or not orders:
+            orders += _WITH_LABELS
+        readings = [order[: len(later)] for order in orders if len(later) <= len(order)]
+        readings = [names for names in readings if not any(name in kwargs for name in names)]
+        if not readings:
+            raise TypeError(
+                f"no release of ultralytics takes {len(args)} positional arguments beside the "
+                f"keywords {list(kwargs)}"
+            )
+        for place, names in enumerate(zip(*readings), _FIRST + 1):
+            if names[0] != names[-1]:
+                raise TypeError(
+                    f"positional argument {place} is {names[0]} in some releases of ultralytics "
+                    f"and {names[-1]} in others. Pass it, and those after it, by name"
+                )
+        return function(*args[:_FIRST], **dict(zip(readings[0], later)), **kwargs)
+
+    return call
+
+
+@_in_any_order
 def non_max_suppression(
     prediction: _yolo.Prediction,
     conf_thres: float = 0.25,
@@ -25,6 +69,9 @@ def non_max_suppression(
     rotated: bool = False,
     end2end: bool = False,
     return_idxs: bool = False,
+    *,
+    labels: Sequence[Tensor] | None = (),
+    in_place: bool = False,
 ) -> list[Tensor] | tuple[list[Tensor], list[Tensor]]:
     """Each image's detections, best first: rows of corners, score, class and extra channels.
 
@@ -42,18 +89,22 @@ def non_max_suppression(
         max_nms: only so many of an image's best candidates go into NMS.
         max_wh: the original's shift between classes, which are kept apart by number here. Only 0
             has an effect: it means ``agnostic``, as it does there.
-        rotated: not supported.
+        rotated: supported only for finished rows, whose last extra channel is then the angle.
         end2end: ``prediction`` is ``[N, K, 6 + extras]`` finished rows, which are only filtered
             and cut. A last dimension of 6 implies it.
         return_idxs: also return each image's int64 indices into the P (or K) predictions.
+        labels: per image, known objects as rows (class, cx, cy, w, h). They join with score 1, and
+            with indices from P on. It may also be the seventh argument, as it is up to 8.4.0.
+        in_place: also overwrite the prediction's boxes with their corners.
     """
-    if rotated:
-        raise ValueError("rotated must be False: rotated boxes are not supported")
-    prediction = _yolo.checked_prediction(prediction, conf_thres, iou_thres)
+    prediction = _yolo.checked_prediction(prediction)
     _, channels, length = prediction.shape
     if end2end or length == 6:
+        _yolo.fraction(iou_thres, "iou_thres")
         rows, indices = _filter_finished(prediction, conf_thres, classes, max_det)
         return (rows, indices) if return_idxs else rows
+    if rotated:
+        raise ValueError("rotated must be False without end2end: there is no rotated NMS")
     num_classes = _yolo.limit(nc, "nc") or channels - 4
     num_extras = channels - 4 - num_classes
     if num_classes < 1 or num_extras < 0:
@@ -61,11 +112,13 @@ def non_max_suppression(
             f"prediction must be [N, 4 + classes + extras, P] with nc={nc}, "
             f"got {list(prediction.shape)}"
         )
-    boxes, scores, extras = prediction.mT.split_with_sizes((4, num_classes, num_extras), 2)
+    candidates = prediction.mT
+    if labels is not None and len(labels):
+        candidates = _yolo.with_known_objects(candidates, labels, 4, num_classes)
+    boxes, scores, extras = candidates.split_with_sizes((4, num_classes, num_extras), 2)
     found = _yolo.suppress(
-        boxes,
-        scores,
-        None,
+        [scores],
+        [boxes],
         conf_thres,
         iou_thres,
         classes,
@@ -74,11 +127,13 @@ def non_max_suppression(
         max_det,
         max_nms,
     )
-    if num_extras:
-        rows = _yolo.tables(found, _yolo.kept_columns(extras, found))
-    else:
-        rows = _yolo.tables(found)
-    return (rows, _yolo.unpadded(found.indices, found)) if return_idxs else rows
+    kept = [_yolo.kept_columns(extras, found)] if num_extras else []
+    counts = count_list(found.counts)
+    rows = _yolo.unpadded(_yolo.table(found, *kept), counts)
+    if in_place:
+        centers, halves = prediction[:, :2], prediction[:, 2:4] / 2
+        prediction[:, :4] = torch.cat((centers - halves, centers + halves), 1)
+    return (rows, _yolo.unpadded(found.indices, counts)) if return_idxs else rows
 
 
 def _filter_finished(
@@ -89,11 +144,13 @@ def _filter_finished(
         raise ValueError(
             f"prediction must be [N, K, 6 + extras] with end2end, got {list(prediction.shape)}"
         )
-    max_det = _yolo.cap(max_det)
     prediction = prediction.to(working_dtype(prediction))
-    passes = prediction[..., 4] > conf_thres
-    wanted = _yolo.class_list(classes)
-    if wanted is not None:
-        passes &= torch.isin(prediction[..., 5], prediction.new_tensor(wanted))
-    indices = [image.nonzero()[:max_det, 0] for image in passes]
-    return [rows[kept] for rows, kept in zip(prediction, indices)], indices
+    passes = prediction[..., 4] > _yolo.fraction(conf_thres, "conf_thres")
+    if classes is not None:
+        passes &= torch.isin(prediction[..., 5], prediction.new_tensor(_yolo.class_list(classes)))
+    # Sorted to the front, so that the whole batch waits for a GPU once.
+    order = passes.argsort(dim=1, descending=True, stable=True)
+    if max_det is not None:
+        order = order[:, : _yolo.limit(max_det, "max_det")]
+    indices = _yolo.unpadded(order, count_list(passes.sum(1)))
+    return [prediction[image, kept] for image, kept in enumerate(indices)], indices

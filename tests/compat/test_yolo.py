@@ -137,9 +137,40 @@ def test_nothing_to_do(version, device):
     assert_equal(run(version, rows[:, :0], 2), [torch.zeros(0, 8)] * 3)
 
 
+@pytest.mark.parametrize("multi_label", [False, True])
 @versions
-def test_results_have_no_gradients(version):
-    assert not any(rows.requires_grad for rows in run(version, scene(2).requires_grad_(), 2))
+def test_gradients(version, multi_label):
+    def gradient(function):
+        rows = scene(2).requires_grad_()
+        found = function(rows)
+        for table in found:
+            table[:, :4] /= 2  # callers rescale the boxes in place
+        found = torch.cat(found)
+        weights = torch.randn(found.shape, generator=torch.Generator().manual_seed(1))
+        return torch.autograd.grad(found, rows, weights)[0]
+
+    expected = gradient(lambda rows: plain(version, rows, multi_label=multi_label)[0])
+    assert expected[..., 5:].any((0, 1)).all() and expected[..., :4].any((0, 1)).all()
+    actual = gradient(lambda rows: run(version, rows, 2, multi_label=multi_label))
+    torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(
+    "mask", [[False, True], np.array([False, True]), torch.tensor([False, True]), True], ids=repr
+)
+@pytest.mark.parametrize("options", [{}, {"end2end": True}, {"nm": 0}], ids=str)
+def test_a_mask_is_no_list_of_classes(options, mask):
+    version = yolov5 if "nm" in options else yolov8
+    with pytest.raises(TypeError, match="classes"):
+        version.non_max_suppression(torch.rand(1, 9, 9), classes=mask, **options)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace` is")
+@pytest.mark.parametrize("options", [{}, {"end2end": True}, {"nm": 0}], ids=str)
+def test_tracing_is_refused(options):
+    version = yolov5 if "nm" in options else yolov8
+    with pytest.raises(RuntimeError, match="number of detections"):
+        torch.jit.trace(lambda x: version.non_max_suppression(x, **options)[0], torch.rand(1, 9, 9))
 
 
 def test_validation_mode_output():
@@ -152,15 +183,67 @@ def test_yolov5_tests_the_objectness_itself(device):
     assert yolov5.non_max_suppression(rows)[0].tolist() == [[48, 48, 52, 52, 0.5, 0]]
 
 
-def test_yolov5_known_objects(device):
+@versions
+def test_known_objects(version, device):
     rows = scene(2)
     labels = [torch.tensor([[3.0, 100, 90, 40, 30]]), torch.tensor([[0.0, 9, 9, 4, 4]] * 2), []]
     known = torch.zeros(3, 1, rows.shape[2])
     known[0, 0, [0, 1, 2, 3, 4, 8]] = torch.tensor([100.0, 90, 40, 30, 1, 1])
     known[1, 0, :6] = torch.tensor([9.0, 9, 4, 4, 1, 1])
-    found = yolov5.non_max_suppression(rows.to(device), labels=labels, nm=2)
-    assert_equal(found, plain(yolov5, torch.cat((rows, known), 1))[0])
+    found = run(version, rows.to(device), 2, labels=labels)
+    assert_equal(found, plain(version, torch.cat((rows, known), 1))[0])
     assert found[1].tolist() == [[7, 7, 11, 11, 1, 0, 0, 0]]
+
+
+KNOWN = [torch.tensor([[3.0, 100, 90, 40, 30]]), [], []]
+FIRST = (0.25, 0.45, None, False, False)
+LIMITS = (7, CLASSES, 0.05, 30000, 7680)
+
+
+@pytest.mark.parametrize(
+    ("later", "keywords", "meaning"),
+    [
+        (LIMITS, {}, {}),
+        ((*LIMITS, False, False, True), {}, {"return_idxs": True}),
+        (((), *LIMITS), {}, {}),
+        (([], 7), {"nc": CLASSES}, {}),
+        ((None,), {"max_det": 7, "nc": CLASSES}, {}),
+        ((KNOWN, *LIMITS), {}, {"labels": KNOWN}),
+        ((KNOWN,), {"max_det": 7, "nc": CLASSES, "in_place": False}, {"labels": KNOWN}),
+        (((), *LIMITS, True), {"rotated": False}, {"in_place": True}),
+        (((), *LIMITS, True, False, False, True), {}, {"in_place": True, "return_idxs": True}),
+    ],
+)
+def test_yolov8_takes_every_release_s_order(later, keywords, meaning):
+    given, named = (scene(2)[..., torch.arange(13) != 4].mT for _ in range(2))
+    found = yolov8.non_max_suppression(given, *FIRST, *later, **keywords)
+    assert_equal(found, yolov8.non_max_suppression(named, max_det=7, nc=CLASSES, **meaning))
+    assert_equal(given, named)
+
+
+@pytest.mark.parametrize(
+    ("later", "keywords", "message"),
+    [
+        ((None, 100), {}, "argument 7 is max_det in some .* labels in others"),
+        (((), *LIMITS, True), {}, "argument 13 is rotated in some .* in_place in others"),
+        ((100,), {"max_det": 100}, "max_det"),
+        ((*LIMITS, False, False, False, False), {}, "15 positional"),
+    ],
+)
+def test_yolov8_does_not_guess_an_order(later, keywords, message):
+    with pytest.raises(TypeError, match=message):
+        yolov8.non_max_suppression(torch.zeros(1, 10, 20), *FIRST, *later, **keywords)
+
+
+def test_yolov8_writes_corners_in_place_when_asked():
+    leaf = scene(2)[..., torch.arange(13) != 4].mT.requires_grad_()
+    prediction = leaf.clone()
+    found = yolov8.non_max_suppression(prediction, nc=CLASSES, in_place=True)
+    expected = yolov8.non_max_suppression(leaf, nc=CLASSES)
+    assert_equal(found, expected)
+    assert_equal(prediction[:, :4].mT, box_convert(leaf[:, :4].mT, "cxcywh", "xyxy"))
+    assert_equal(prediction[:, 4:], leaf[:, 4:])
+    assert_equal(*(torch.autograd.grad(rows[0].sum(), leaf) for rows in (found, expected)))
 
 
 def test_yolov8_options(device):
@@ -177,7 +260,7 @@ def test_yolov8_finished_rows_are_only_filtered(extras, device):
     rows = torch.ones(1, 5, 6 + extras, dtype=torch.float16, device=device)
     rows[0, :, 4:6] = torch.tensor(scores_and_classes)
     found = yolov8.non_max_suppression(
-        rows, classes=[1], max_det=2, end2end=extras > 0, return_idxs=True
+        rows, classes=[1], max_det=2, end2end=extras > 0, rotated=extras > 0, return_idxs=True
     )
     assert_equal(found, ([rows[0, [0, 3]].float()], [torch.tensor([0, 3])]))
 
@@ -192,6 +275,7 @@ def test_yolov8_finished_rows_are_only_filtered(extras, device):
         (yolov8, (1, 9, 20), {"max_nms": -1}, "max_nms"),
         (yolov8, (1, 9, 20), {"iou_thres": 45}, "iou_thres"),
         (yolov8, (1, 9, 20), {"classes": [1.5]}, "classes"),
+        (yolov8, (1, 9, 20), {"labels": [torch.ones(1, 4)]}, "labels"),
         (yolov5, (20, 9), {}, "3 dimensions"),
         (yolov5, (1, 20, 9), {"nm": 4}, "nm=4"),
         (yolov5, (1, 20, 9), {"conf_thres": float("nan")}, "conf_thres"),
