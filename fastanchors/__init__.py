@@ -9,6 +9,8 @@ from ._ops.match_anchors import match_anchors
 from ._ops.nms import batched_nms, nms, nms_padded
 from ._ops.ssd_priors import ssd_priors, ssd_sizes
 from ._ops.topk_per_level import topk_per_level
+from ._takeover import AccelerationWarning
+from .acceleration import PartStatus, accelerate, acceleration_report, restore
 from .build import BuildInfo, build_info
 from .coding import BoxCoding
 from .engine import Detections, ImageDetections
@@ -20,11 +22,15 @@ __version__ = "0.1.0"
 __all__ = [
     "BACKGROUND",
     "IGNORED",
+    "AccelerationWarning",
     "AnchorGrid",
     "BoxCoding",
     "BuildInfo",
     "Detections",
     "ImageDetections",
+    "PartStatus",
+    "accelerate",
+    "acceleration_report",
     "assign_levels",
     "batched_nms",
     "build_info",
@@ -39,6 +45,7 @@ __all__ = [
     "nms",
     "nms_padded",
     "proposals",
+    "restore",
     "ssd_priors",
     "ssd_sizes",
     "topk_per_level",

@@ -230,6 +230,15 @@ def refuse_shape(row: Sequence[Any], name: str) -> None:
         )
 
 
+def refuse_channels_first(shape: Sequence[Any], name: str) -> None:
+    """For the originals that read height and width from the start of an image array's shape."""
+    if len(shape) > 2 and shape[0] <= 4 < shape[-1]:
+        raise ValueError(
+            f"{name} must start with height and width, got {tuple(shape)}, which looks like a "
+            "shape with the channels first"
+        )
+
+
 def _is_number(value: Any) -> bool:
     """A bool is none: False does not mean class 0, and a mask is no list of numbers."""
     if isinstance(value, _NUMBERS):

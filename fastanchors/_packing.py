@@ -1,4 +1,4 @@
-"""Calls of an op by its arguments' names, and of its packed twin, which csrc/ops/schema.h describes."""
+"""The settings of an op's packed twin, which csrc/ops/schema.h describes."""
 
 import struct
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ def packed(op: Any, twin: Any, settings: Mapping[str, Any]) -> bytes:
 
 
 def require_constant(*values: Any) -> None:
-    """Raises the ``TypeError`` of an unhashable key for what may change in place, such as a tensor."""
+    """Raises the ``TypeError`` of an unhashable key for a tensor, or what else may change."""
     for value in values:
         if isinstance(value, tuple):
             require_constant(*value)

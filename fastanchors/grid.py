@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import _arguments, conventions
-from .coding import FORM_COLUMNS, AnchorForm
+from ._arguments import FORM_COLUMNS
+from .coding import AnchorForm
 from .conventions import per_level
 
 # What ``op_arguments`` holds, as the ops name it.

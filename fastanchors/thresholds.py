@@ -7,6 +7,10 @@ import torch
 from . import _arguments
 
 _FORMATS = {torch.float32: (24, -149), torch.float64: (53, -1074)}  # digits, least exponent
+_AROUND_ZERO = {
+    torch.float32: (-(2.0**-149), 2.0**-149),
+    torch.float64: (math.nextafter(0, -1), math.nextafter(0, 1)),
+}
 
 
 def just_above(value: float, dtype: torch.dtype = torch.float32) -> float:
@@ -32,6 +36,8 @@ def _next(value: float, dtype: torch.dtype, direction: int) -> float:
     value = _arguments.real(value, "value")
     if not math.isfinite(value):
         raise ValueError(f"value must be finite, got {value}")
+    if value == 0:  # torch.set_flush_denormal(True) would round a computed neighbour to 0
+        return _AROUND_ZERO[dtype][direction > 0]
     # Plain arithmetic, because a tensor's value could not be read under torch.compile or export.
     step = _spacing(value, dtype)
     rounded = round(value / step) * step

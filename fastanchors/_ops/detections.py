@@ -339,8 +339,8 @@ def _require_objectness(
         fits = delta_levels[0].dim() < 4 or level.shape[1] * width <= delta_levels[0].shape[1]
     if not fits:
         raise ValueError(
-            f"scores must hold one objectness value for each anchor, got shape {list(level.shape)}. "
-            "Of a head with background and object channels, pass the object's logit minus the other"
+            f"scores must hold one objectness value for each anchor, got {list(level.shape)}. Of "
+            "a head with background and object channels, pass the object's logit minus the other"
         )
 
 

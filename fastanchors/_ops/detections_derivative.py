@@ -1,4 +1,4 @@
-"""The derivatives of detections: the kept candidates are scored and decoded again, in plain torch."""
+"""The derivatives of detections: the kept candidates are scored and decoded again, in torch."""
 
 import dataclasses
 from typing import Any

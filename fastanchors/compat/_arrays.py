@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastanchors._arguments import check_format
+
 Array: TypeAlias = Any  # a Tensor or a numpy.ndarray
 
 
@@ -22,6 +24,7 @@ def library(array: Array) -> Any:
 def as_array(value: Any, name: str) -> Array:
     """A tensor as a tensor and anything else as an array, with integers turned into float64."""
     if isinstance(value, Tensor):
+        check_format(value, name, "corners")
         return value if value.is_floating_point() else value.double()
     array = np.asarray(value)
     if array.dtype.char in "efd" and array.dtype.isnative:
@@ -56,13 +59,6 @@ def as_tensor(array: Array) -> Tensor:
 
 def like(result: Tensor, given: Array) -> Array:
     return result if isinstance(given, Tensor) else result.numpy(force=True)
-
-
-def widened(array: Array) -> Array:
-    """In the precision that geometry is computed in: float32, or float64 if it has that."""
-    if array.dtype.itemsize >= 4:
-        return array
-    return array.float() if isinstance(array, Tensor) else array.astype(np.float32)
 
 
 def take(rows: Array, indices: Array) -> Array:

@@ -1,6 +1,7 @@
 """What the drop-ins for Detectron and its fork Detect-and-Track share.
 
-A row of ``4 * T`` corners is a tube of T frames, and a side is ``x2 - x1 + 1`` throughout.
+A side is ``x2 - x1 + 1`` throughout. Tubes of T frames need ``frames=T`` here; Detect-and-Track's own
+functions read T from the width, so its drop-in passes that on.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,10 +13,18 @@ from torch import Tensor, nn
 
 import fastanchors
 from fastanchors import AnchorGrid, BoxCoding
-from fastanchors._arguments import integer, is_sequence, real, working_dtype
+from fastanchors._arguments import (
+    integer,
+    is_sequence,
+    real,
+    refuse_channels_first,
+    refuse_shape,
+    refuse_tracing,
+    working_dtype,
+)
 from fastanchors._rois import roi_rows
 
-from . import _codings
+from . import _shared
 from ._arrays import (
     Array,
     as_array,
@@ -27,7 +36,6 @@ from ._arrays import (
     split,
     stable_order,
     take,
-    widened,
 )
 
 UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
@@ -47,54 +55,74 @@ def generate_anchors(
 
 
 def decode(
-    convention: Callable[..., BoxCoding], boxes: Array, deltas: Array, weights: Sequence[float]
+    convention: Callable[..., BoxCoding],
+    boxes: Array,
+    deltas: Array,
+    weights: Sequence[float],
+    frames: int,
 ) -> Array:
     values, anchors = as_tensor(as_rows(deltas, "deltas")), as_tensor(as_rows(boxes, "boxes"))
     anchors = anchors.to(values.device, working_dtype(values))
-    coding = _codings.cached(convention, weights)
-    return like(fastanchors.decode_boxes(values, anchors, coding), deltas)
+    coding = _shared.cached_coding(convention, weights)
+    return like(fastanchors.decode_boxes(values, anchors, coding, frames=frames), deltas)
 
 
-def encode(boxes: Array, gt_boxes: Array, weights: Sequence[float]) -> Array:
+def encode(boxes: Array, gt_boxes: Array, weights: Sequence[float], frames: int) -> Array:
     anchors, targets = as_tensor(as_rows(boxes, "boxes")), as_tensor(as_rows(gt_boxes, "gt_boxes"))
     if anchors.shape[1] > 4:
         anchors = anchors.double()
-    coding = _codings.cached(BoxCoding.detectron, weights)
-    return like(fastanchors.encode_boxes(targets.to(anchors.device), anchors, coding), boxes)
+    coding = _shared.cached_coding(BoxCoding.detectron, weights)
+    return like(
+        fastanchors.encode_boxes(targets.to(anchors.device), anchors, coding, frames=frames), boxes
+    )
 
 
 def clip_tiled_boxes(boxes: Array, im_shape: Sequence[float]) -> Array:
-    """A copy of ``[n, 4 * k]`` corners, limited to ``[0, width - 1] x [0, height - 1]``."""
-    rows = widened(as_rows(boxes, "boxes"))
+    """Limits ``[n, 4 * k]`` corners to ``[0, width - 1] x [0, height - 1]``, in place."""
+    rows = boxes if hasattr(boxes, "shape") else as_array(boxes, "boxes")
+    if as_rows(rows, "boxes").shape != rows.shape:
+        return rows
     if not is_sequence(im_shape) or len(im_shape) < 2:
         raise TypeError(f"im_shape must start with height and width, got {im_shape!r}")
-    limits = float(im_shape[1]) - 1, float(im_shape[0]) - 1
+    refuse_channels_first(im_shape, "im_shape")
+    limits = real(im_shape[1], "im_shape") - 1, real(im_shape[0], "im_shape") - 1
+    if isinstance(rows, Tensor):
+        return rows.clamp_(min=0).clamp_(max=rows.new_tensor(limits * (rows.shape[1] // 2)))
     # One contiguous pass does all but the shorter side's upper limit.
-    clipped, shorter = rows.clip(0.0, max(limits)), limits.index(min(limits))
-    clipped[:, shorter::2] = rows[:, shorter::2].clip(0.0, limits[shorter])
-    return clipped
+    rows.clip(0, max(limits), out=rows, casting="unsafe")
+    shorter = rows[:, limits.index(min(limits)) :: 2]
+    np.minimum(shorter, min(limits), out=shorter, casting="unsafe")
+    return rows
 
 
-def nms(dets: Array, thresh: float) -> Array:
+def nms(dets: Array, thresh: float, *, frames: int = 1) -> Array:
     """The int64 numbers of the rows kept among ``[n, 4 * T + 1]``, whose last column is the score.
 
     A box goes when its IoU reaches ``thresh``, and boxes come in ascending order. A tube goes when
     its mean IoU is above ``thresh``, and tubes come best first.
     """
     rows = as_rows(dets, "dets", extra_columns=1)
-    frames = rows.shape[1] // 4
     boxes, scores = as_tensor(rows[:, :-1]), as_tensor(rows[:, -1])
     threshold, cap = _suppression(thresh, frames, working_dtype(boxes))
-    kept = like(fastanchors.nms(boxes, scores, threshold, max_output=cap, plus_one=True), rows)
+    kept = like(
+        fastanchors.nms(boxes, scores, threshold, max_output=cap, plus_one=True, frames=frames),
+        rows,
+    )
     return take(kept, kept.argsort()) if frames == 1 else kept
 
 
 def map_rois_to_fpn_levels(
-    rois: Array, k_min: int, k_max: int, canonical_scale: float = 224, canonical_level: int = 4
+    rois: Array,
+    k_min: int,
+    k_max: int,
+    canonical_scale: float = 224,
+    canonical_level: int = 4,
+    *,
+    frames: int = 1,
 ) -> Array:
     """Each box's or tube's pyramid level, as a float. A negative or NaN area raises ValueError."""
     boxes = as_tensor(as_rows(rois, "rois"))
-    levels = _levels(boxes, k_min, k_max, canonical_scale, canonical_level)
+    levels = _levels(boxes, k_min, k_max, canonical_scale, canonical_level, frames)
     return like(levels.to(working_dtype(boxes)), rois)
 
 
@@ -105,6 +133,7 @@ def box_results_with_nms_and_limit(
     score_thresh: float = 0.05,
     nms_thresh: float = 0.3,
     detections_per_im: int = 100,
+    frames: int = 1,
 ) -> tuple[Array, Array, list[Array]]:
     """One image's detections from probabilities ``[n, C]`` and boxes ``[n, C * 4 * T]``.
 
@@ -117,12 +146,12 @@ def box_results_with_nms_and_limit(
     """
     probabilities, tubes = as_tensor(as_array(scores, "scores")), as_tensor(as_rows(boxes, "boxes"))
     classes = probabilities.shape[1] if probabilities.dim() == 2 else 0
-    if classes == 0 or tubes.shape[1] % (4 * classes):
+    if classes == 0 or tubes.shape[1] != 4 * classes * integer(frames, "frames"):
         raise ValueError(
-            f"scores must be [n, C] and boxes [n, C * 4 * T], got {list(probabilities.shape)} and "
-            f"{list(tubes.shape)}"
+            f"scores must be [n, C] and boxes [n, C * 4 * T] for frames={frames}, got "
+            f"{list(probabilities.shape)} and {list(tubes.shape)}"
         )
-    frames = tubes.shape[1] // (4 * classes)
+    refuse_tracing("the number of each class's detections becomes a constant")
     dtype = working_dtype(probabilities, tubes)
     threshold, cap = _suppression(nms_thresh, frames, dtype)
     found = fastanchors.detections(
@@ -149,7 +178,8 @@ def box_results_with_nms_and_limit(
     # Most classes have no rows, and a view for each would take longer than the NMS.
     none, *tables = split(rows, [0, *filter(None, counts)])
     per_class = [tables.pop(0) if count else none for count in counts]
-    return rows[:, -1], rows[:, :-1], [[], *per_class]
+    joined = arrays.concatenate([rows])  # a copy, since callers rescale either in place
+    return joined[:, -1], joined[:, :-1], [[], *per_class]
 
 
 def collect(rois: Sequence[Array], probs: Sequence[Array], post_nms_top_n: int) -> Array:
@@ -164,13 +194,19 @@ def collect(rois: Sequence[Array], probs: Sequence[Array], post_nms_top_n: int) 
     scores = as_array(library(probs[0]).concatenate(probs), "probs")
     if scores.shape[1:] not in ((), (1,)):
         raise ValueError(f"probs must have one value in a row, got shape {list(scores.shape)}")
-    _, best = fastanchors.topk_per_level(as_tensor(scores.reshape(1, -1)), post_nms_top_n)
+    _, best = fastanchors.topk_per_level(as_tensor(scores.reshape(1, -1)).detach(), post_nms_top_n)
     best = like(best, rows)
     return take(rows, best[best >= 0])
 
 
 def distribute(
-    rois: Array, k_min: int, k_max: int, canonical_scale: float = 224, canonical_level: int = 4
+    rois: Array,
+    k_min: int,
+    k_max: int,
+    canonical_scale: float = 224,
+    canonical_level: int = 4,
+    *,
+    frames: int = 1,
 ) -> tuple[list[Array], Array]:
     """Splits ``[R, 1 + 4 * T]`` rows by pyramid level, keeping their order.
 
@@ -178,8 +214,9 @@ def distribute(
         The rows of each level from ``k_min`` to ``k_max``, and int32 indices that turn those,
         joined, back into ``rois``.
     """
+    refuse_tracing("the number of each level's rows becomes a constant")
     rows = as_rows(rois, "rois", extra_columns=1)
-    levels = _levels(as_tensor(rows[:, 1:]), k_min, k_max, canonical_scale, canonical_level)
+    levels = _levels(as_tensor(rows[:, 1:]), k_min, k_max, canonical_scale, canonical_level, frames)
     levels, arrays = like(levels.byte(), rows), library(rows)  # bytes sort fastest
     order = stable_order(levels)
     restore = arrays.empty_like(order, dtype=arrays.int32)
@@ -238,6 +275,9 @@ class ProposalLayer(nn.Module):
             raise ValueError(
                 f"im_info must be rows of (height, width, scale), got {list(info.shape)}"
             )
+        if not isinstance(im_info, Tensor):
+            for row in im_info:
+                refuse_shape(row, "im_info")
         image_sizes, min_size = self.size_test(info)
         threshold = cap = None
         if not self.nms_thresh <= 0:
@@ -270,16 +310,22 @@ def _suppression(thresh: float, frames: int, dtype: torch.dtype) -> tuple[float,
         return thresh, None
     strict = fastanchors.just_below(thresh, dtype)
     # Every IoU reaches 0, so the best box then removes all others.
-    return (strict, None) if strict >= 0 else (0.0, 1)
+    return (strict, None) if thresh > 0 and strict >= 0 else (0.0, 1)
 
 
-def _levels(boxes: Tensor, k_min: int, k_max: int, scale: float, level: int) -> Tensor:
+def _levels(boxes: Tensor, k_min: int, k_max: int, scale: float, level: int, frames: int) -> Tensor:
     """The originals stop at a box that shows training to have diverged, so this does too."""
     # With this epsilon every area reaches level 1, but a negative or NaN one.
-    valid = fastanchors.assign_levels(boxes, 0, 1, epsilon=1.0, plus_one=True)
+    valid = fastanchors.assign_levels(boxes, 0, 1, epsilon=1.0, plus_one=True, frames=frames)
     if valid.count_nonzero().item() < boxes.shape[0]:
         row = boxes[valid.argmin()].tolist()
         raise ValueError(f"rois must have no negative or NaN area, got {row}")
     return fastanchors.assign_levels(
-        boxes, k_min, k_max, canonical_scale=scale, canonical_level=level, plus_one=True
+        boxes,
+        k_min,
+        k_max,
+        canonical_scale=scale,
+        canonical_level=level,
+        plus_one=True,
+        frames=frames,
     )

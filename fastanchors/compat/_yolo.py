@@ -9,7 +9,7 @@ from torch import Tensor
 from fastanchors import AnchorGrid, BoxCoding, Detections, _arguments, detections
 from fastanchors.engine import Activation
 
-from ._limits import output_limit
+from ._shared import output_limit
 
 Prediction: TypeAlias = Tensor | Sequence[Tensor]
 Classes: TypeAlias = Any  # one class number, a collection or a tensor of them, or None

@@ -6,6 +6,7 @@ kind.
 
 from collections.abc import Sequence
 
+import numpy as np
 from torch import Tensor
 
 from fastanchors import BoxCoding
@@ -13,12 +14,9 @@ from fastanchors import BoxCoding
 from . import _detectron
 from ._arrays import Array
 from ._detectron import (
-    box_results_with_nms_and_limit,
     clip_tiled_boxes,
     collect,
-    distribute,
     generate_anchors,
-    map_rois_to_fpn_levels,
 )
 
 __all__ = [
@@ -37,17 +35,62 @@ __all__ = [
 
 def bbox_transform(boxes: Array, deltas: Array, weights: Sequence[float]) -> Array:
     """Decodes ``[n, C * T * 4]`` deltas on ``[n, T * 4]`` tubes. x2 and y2 keep the +1."""
-    return _detectron.decode(BoxCoding.detect_and_track, boxes, deltas, weights)
+    return _detectron.decode(BoxCoding.detect_and_track, boxes, deltas, weights, _frames(boxes))
 
 
 def bbox_transform_inv(ex_rois: Array, gt_rois: Array, weights: Sequence[float]) -> Array:
     """The deltas that lead from ``ex_rois`` to ``gt_rois``; float64 for more than one frame."""
-    return _detectron.encode(ex_rois, gt_rois, weights)
+    return _detectron.encode(ex_rois, gt_rois, weights, _frames(ex_rois))
 
 
 def nms(dets: Array, thresh: float, soft_nms: bool = False) -> Array:
     """As :func:`fastanchors.compat.detectron.nms`. The original ignores ``soft_nms`` too."""
-    return _detectron.nms(dets, thresh)
+    return _detectron.nms(dets, thresh, frames=_frames(dets))
+
+
+def map_rois_to_fpn_levels(
+    rois: Array, k_min: int, k_max: int, canonical_scale: float = 224, canonical_level: int = 4
+) -> Array:
+    """As :func:`fastanchors.compat.detectron.map_rois_to_fpn_levels`, by a tube's mean area."""
+    levels = k_min, k_max, canonical_scale, canonical_level
+    return _detectron.map_rois_to_fpn_levels(rois, *levels, frames=_frames(rois))
+
+
+def distribute(
+    rois: Array, k_min: int, k_max: int, canonical_scale: float = 224, canonical_level: int = 4
+) -> tuple[list[Array], Array]:
+    """As :func:`fastanchors.compat.detectron.distribute`, for ``[R, 1 + 4 * T]`` rows."""
+    levels = k_min, k_max, canonical_scale, canonical_level
+    return _detectron.distribute(rois, *levels, frames=_frames(rois))
+
+
+def box_results_with_nms_and_limit(
+    scores: Array,
+    boxes: Array,
+    *,
+    score_thresh: float = 0.05,
+    nms_thresh: float = 0.3,
+    detections_per_im: int = 100,
+) -> tuple[Array, Array, list[Array]]:
+    """As :func:`fastanchors.compat.detectron.box_results_with_nms_and_limit`, for tubes."""
+    return _detectron.box_results_with_nms_and_limit(
+        scores,
+        boxes,
+        score_thresh=score_thresh,
+        nms_thresh=nms_thresh,
+        detections_per_im=detections_per_im,
+        frames=max(_frames(boxes) // _width(scores), 1),
+    )
+
+
+def _width(rows: Array) -> int:
+    """At least 1. The function that gets the rows names a wrong shape."""
+    shape = rows.shape if hasattr(rows, "shape") else np.shape(rows)
+    return max(int(shape[-1]), 1) if len(shape) else 1
+
+
+def _frames(rows: Array) -> int:
+    return max(_width(rows) // 4, 1)
 
 
 class GenerateProposals(_detectron.ProposalLayer):

@@ -1,6 +1,7 @@
 """facebookresearch/Detectron's anchors, box utilities and proposal operators.
 
-Each takes tensors or NumPy arrays, and returns the same kind.
+Each takes tensors or NumPy arrays, and returns the same kind. The originals have no tubes, so
+those need ``frames=``.
 """
 
 from collections.abc import Sequence
@@ -37,16 +38,18 @@ __all__ = [
 ]
 
 
-def bbox_transform(boxes: Array, deltas: Array, weights: Sequence[float] = UNIT_WEIGHTS) -> Array:
+def bbox_transform(
+    boxes: Array, deltas: Array, weights: Sequence[float] = UNIT_WEIGHTS, *, frames: int = 1
+) -> Array:
     """Decodes ``[n, 4 * C]`` deltas on ``[n, 4]`` boxes."""
-    return _detectron.decode(BoxCoding.detectron, boxes, deltas, weights)
+    return _detectron.decode(BoxCoding.detectron, boxes, deltas, weights, frames)
 
 
 def bbox_transform_inv(
-    boxes: Array, gt_boxes: Array, weights: Sequence[float] = UNIT_WEIGHTS
+    boxes: Array, gt_boxes: Array, weights: Sequence[float] = UNIT_WEIGHTS, *, frames: int = 1
 ) -> Array:
     """The deltas that lead from ``boxes`` to ``gt_boxes``."""
-    return _detectron.encode(boxes, gt_boxes, weights)
+    return _detectron.encode(boxes, gt_boxes, weights, frames)
 
 
 class GenerateProposals(_detectron.ProposalLayer):

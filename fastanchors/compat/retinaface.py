@@ -7,11 +7,11 @@ from typing import Any
 from torch import Tensor
 
 import fastanchors
-from fastanchors import AnchorGrid
+from fastanchors import AnchorGrid, _arguments
 
-from . import _priors
+from . import _shared
 from ._arrays import Array, as_array, as_tensor
-from ._priors import decode
+from ._shared import decode
 
 __all__ = ["PriorBox", "decode", "decode_landm", "py_cpu_nms"]
 
@@ -31,6 +31,7 @@ class PriorBox:
     ) -> None:
         if image_size is None or not hasattr(image_size, "__len__") or len(image_size) < 2:
             raise TypeError(f"image_size must be (height, width), got {image_size!r}")
+        _arguments.refuse_channels_first(image_size, "image_size")
         self.min_sizes = cfg["min_sizes"]
         self.steps = cfg["steps"]
         self.clip = cfg["clip"]
@@ -42,7 +43,7 @@ class PriorBox:
         return [sizes[start : start + 2] for start in range(0, len(sizes), 2)]
 
     def forward(self) -> Tensor:
-        return fastanchors.grid_anchors(self._grid(), device=_priors.default_device())
+        return fastanchors.grid_anchors(self._grid(), device=_shared.default_device())
 
     def __call__(self) -> Tensor:
         return self.forward()
@@ -58,7 +59,7 @@ class PriorBox:
 
 def decode_landm(pre: Tensor, priors: Tensor, variances: Sequence[float]) -> Tensor:
     """Landmarks from ``[P, 10]`` or ``[N, P, 10]`` deltas. Differentiable."""
-    return fastanchors.decode_points(pre, priors, _priors.coding(variances))
+    return fastanchors.decode_points(pre, priors, _shared.ssd_coding(variances))
 
 
 def py_cpu_nms(dets: Array, thresh: float) -> list[int]:

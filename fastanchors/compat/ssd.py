@@ -10,9 +10,8 @@ import fastanchors
 from fastanchors import BoxCoding, _arguments
 from fastanchors._arguments import working_dtype
 
-from . import _priors
-from ._priors import decode
-from ._tensors import floating, need_gradients
+from . import _shared
+from ._shared import decode, floating
 
 __all__ = [
     "Detect",
@@ -54,7 +53,7 @@ class PriorBox:
         self.version = cfg.get("name")
 
     def forward(self) -> Tensor:
-        return _ssd_priors(self, self.image_size, _priors.default_device())
+        return _ssd_priors(self, self.image_size, _shared.default_device())
 
     def __call__(self) -> Tensor:
         return self.forward()
@@ -148,7 +147,7 @@ class Detect(nn.Module):
             conf_data.reshape(shape),
             loc_data,
             prior_data,
-            _priors.coding(self.variance),
+            _shared.ssd_coding(self.variance),
             activation="none",
             background=0,
             score_threshold=self.conf_thresh,
@@ -161,7 +160,7 @@ class Detect(nn.Module):
 
 def point_form(boxes: Tensor) -> Tensor:
     """Corners from ``[P, 4]`` (cx, cy, w, h)."""
-    boxes = _rows(boxes, "boxes")
+    boxes = _rows(boxes, "boxes", "centers")
     # A box's corners lie half its size from its centre.
     halves = torch.full(boxes.shape, 0.5, dtype=torch.float32, device=boxes.device)
     return fastanchors.decode_boxes(halves, boxes, _SIDES)
@@ -183,14 +182,8 @@ def jaccard(box_a: Tensor, box_b: Tensor) -> Tensor:
 
 def encode(matched: Tensor, priors: Tensor, variances: Sequence[float]) -> Tensor:
     """The deltas that lead from centre-form ``priors`` to the corners ``matched``."""
-    coding = _priors.coding(variances)
-    if not need_gradients(matched, priors):
-        return fastanchors.encode_boxes(floating(matched), priors, coding)
-    dtype = working_dtype(matched, priors)
-    matched, priors = matched.to(dtype), priors.to(dtype)
-    low, high, center, size = matched[..., :2], matched[..., 2:], priors[..., :2], priors[..., 2:]
-    deltas = torch.cat([((low + high) / 2 - center) / size, ((high - low) / size).log()], -1)
-    return deltas / deltas.new_tensor(coding.variances)
+    _arguments.check_format(matched, "matched", "corners")
+    return fastanchors.encode_boxes(floating(matched), priors, _shared.ssd_coding(variances))
 
 
 def nms(
@@ -223,17 +216,19 @@ def match(
         loc_t[idx], conf_t[idx] = 0, 0
         return
     truths, corners = _rows(truths, "truths"), point_form(priors.detach())
-    matches, _ = fastanchors.match_anchors(corners, truths, threshold, force="best_anchor")
+    objects = truths.detach() if truths.requires_grad else truths
+    matches, _ = fastanchors.match_anchors(corners, objects, threshold, force="best_anchor")
     # Background priors are encoded too, against the truth that they would have without a threshold.
-    nearest, _ = fastanchors.match_anchors(corners, truths, 0.0, force="best_anchor")
+    nearest, _ = fastanchors.match_anchors(corners, objects, 0.0, force="best_anchor")
     loc_t[idx] = encode(truths.index_select(0, nearest.clamp_(min=0)), priors, variances)
     classes = torch.as_tensor(labels, device=truths.device) + 1
     conf_t[idx] = torch.constant_pad_nd(classes, (1, 0)).index_select(0, matches + 1)
 
 
-def _rows(boxes: Tensor, name: str) -> Tensor:
+def _rows(boxes: Tensor, name: str, form: str = "corners") -> Tensor:
     """Floating ``[P, 4]``. An empty vector is no rows."""
     shape = _arguments.tensor(boxes, name).shape
+    _arguments.check_format(boxes, name, form)
     if shape[1:] != (4,) and shape != (0,):
         raise ValueError(f"{name} must have shape [P, 4], got {list(shape)}")
     return floating(boxes if len(shape) == 2 else boxes.view(0, 4))

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .._arguments import ImageSizes, working_dtype
-from ..coding import FORM_COLUMNS, BoxCoding
+from .._arguments import FORM_COLUMNS, ImageSizes, working_dtype
+from ..coding import BoxCoding
 from ._tensors import clipped, in_frames, limited, size_table
 from .iou import sides
 

@@ -8,8 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._arguments import ImageSizes, Size, tensor_list, working_dtype
-from ..coding import FORM_COLUMNS, BoxCoding
+from .._arguments import FORM_COLUMNS, ImageSizes, Size, tensor_list, working_dtype
+from ..coding import BoxCoding
 from ..engine import Activation, Detections, Levels, Scope
 from ..grid import AnchorGrid
 from ._layouts import as_rows, grid_sizes, joined_rows, own_slots

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._arguments import Device, Size, pair
-from ..coding import FORM_COLUMNS
+from .._arguments import FORM_COLUMNS, Device, Size, pair
 from ..grid import AnchorGrid
 from ._tensors import in_frames
 

@@ -1,8 +1,6 @@
-"""What ``accelerate`` and ``restore`` do to a model object, and what they refuse."""
+"""What ``accelerate`` and ``restore`` do to a model object."""
 
 import copy
-import functools
-import io
 import operator
 import pickle
 
@@ -10,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torchvision.models import detection
-from torchvision.models.detection import _utils, anchor_utils, retinanet
+from torchvision.models.detection import anchor_utils, retinanet
 
 from fastanchors.compat import torchvision as compat
 from fastanchors.compat.torchvision import accelerate, restore
@@ -128,119 +126,8 @@ def test_takes_this_modules_generator_and_coder():
 
 
 def test_refuses_other_models():
-    with pytest.raises(TypeError, match=r"model is a torch\.nn\..*Linear.*FasterRCNN.*SSD"):
+    with pytest.raises(TypeError, match="nothing in this Linear can be taken over.*torchvision"):
         accelerate(nn.Linear(1, 1))
-
-
-def subclassed(part):
-    part.__class__ = type("Custom", (type(part),), {})
-
-
-def hooked(part):
-    part.register_forward_hook(lambda *_: None)
-
-
-def pre_hooked(part):
-    part.register_forward_pre_hook(lambda *_: None)
-
-
-def given(attribute, value=lambda *_: None):
-    return lambda part: setattr(part, attribute, value)
-
-
-HEADS = ["head", "head.classification_head", "head.regression_head", "anchor_generator"]
-CUSTOMISED = [
-    *[
-        (name, path, customise, cause)
-        for name in ("retinanet", "fcos", "ssd")
-        for path in HEADS
-        for customise, cause in [
-            (subclassed, " is a .*Custom"),
-            (hooked, " has forward hooks"),
-            (given("forward"), ".forward has been replaced"),
-        ]
-    ],
-    *[
-        (name, path, subclassed, " is a .*Custom")
-        for name, paths in {
-            "retinanet": ["box_coder", "proposal_matcher"],
-            "fcos": ["box_coder"],
-            "ssd": ["box_coder", "proposal_matcher"],
-            "faster_rcnn": [
-                "rpn.anchor_generator",
-                "rpn.box_coder",
-                "rpn.proposal_matcher",
-                "roi_heads.box_coder",
-                "roi_heads.proposal_matcher",
-            ],
-        }.items()
-        for path in paths
-    ],
-    ("ssd", "head", pre_hooked, " has forward hooks"),
-    ("ssd", "", given("postprocess_detections"), ".postprocess_detections"),
-    ("retinanet", "", given("compute_loss"), ".compute_loss"),
-    ("retinanet", "box_coder", given("decode_single"), ".decode_single"),
-    ("fcos", "box_coder", given("normalize_by_size", False), " has normalize_by_size=False"),
-    ("faster_rcnn", "rpn", given("filter_proposals"), ".filter_proposals"),
-    ("faster_rcnn", "rpn", given("box_similarity"), ".box_similarity"),
-    ("mask_rcnn", "roi_heads", given("postprocess_detections"), ".postprocess_detections"),
-]
-CUSTOMISED_BEFORE = [
-    *[(name, "", subclassed, " is a .*Custom") for name in ("faster_rcnn", "fcos", "ssd")],
-    ("retinanet", "", given("forward"), ".forward"),
-    ("faster_rcnn", "rpn", subclassed, " is a .*Custom"),
-    ("faster_rcnn", "roi_heads", subclassed, " is a .*Custom"),
-]
-
-
-def named(path, cause):
-    return f"^model{path and '.'}{path}{cause}"
-
-
-@pytest.mark.parametrize(("name", "path", "customise", "cause"), CUSTOMISED + CUSTOMISED_BEFORE)
-def test_refuses_a_customised_part_and_changes_nothing(name, path, customise, cause):
-    model = detectors.build(name)
-    customise(part_of(model, path))
-    before = classes(model)
-    with pytest.raises(TypeError, match=named(path, cause)):
-        accelerate(model)
-    assert classes(model) == before
-
-
-@pytest.mark.parametrize(("name", "path", "customise", "cause"), CUSTOMISED)
-def test_refuses_a_part_that_is_customised_later(name, path, customise, cause):
-    model = accelerate(detectors.build(name))
-    customise(part_of(model, path))
-    with pytest.raises(TypeError, match=named(path, cause)):
-        model(detectors.images())
-
-
-@pytest.mark.parametrize(
-    ("name", "path", "method"),
-    [
-        ("faster_rcnn", "roi_heads", "postprocess_detections"),
-        ("faster_rcnn", "rpn", "forward"),
-        ("faster_rcnn", "rpn.proposal_matcher", "__call__"),
-        ("retinanet", "", "forward"),
-        ("fcos", "anchor_generator", "grid_anchors"),
-        ("ssd", "box_coder", "decode_single"),
-    ],
-)
-def test_refuses_a_method_replaced_in_torchvisions_class(name, path, method, monkeypatch):
-    model = detectors.build(name)
-    kind, before = type(part_of(model, path)), classes(model)
-    monkeypatch.setattr(kind, method, functools.wraps(getattr(kind, method))(lambda *_: None))
-    with pytest.raises(TypeError, match=named(path, f".{method} has been replaced in its class")):
-        accelerate(model)
-    assert classes(model) == before
-
-
-def test_refuses_both_kinds_of_forced_match_at_once():
-    model = accelerate(detectors.build("ssd")).train()
-    assert isinstance(model.proposal_matcher, _utils.SSDMatcher)
-    model.proposal_matcher.allow_low_quality_matches = True
-    with pytest.raises(TypeError, match="allow_low_quality_matches"):
-        model(detectors.images(), detectors.targets())
 
 
 @pytest.mark.parametrize(
@@ -268,20 +155,30 @@ def test_bad_targets_raise_as_they_did(name, boxes):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "export",
-    [
-        lambda model, _: torch.jit.script(model),
-        lambda model, _: torch.jit.script(nn.Sequential(model)),
-        lambda model, images: torch.jit.trace(model, (images,)),
-        lambda model, images: torch.onnx.export(model, (images,), io.BytesIO(), dynamo=False),
-    ],
-    ids=["script", "script inside", "trace", "onnx"],
-)
+@pytest.mark.parametrize("wrap", [lambda model: model, nn.Sequential], ids=["alone", "inside"])
 @families
-def test_export_names_restore(name, export):
+def test_scripting_names_restore(name, wrap):
     with pytest.raises(RuntimeError, match=r"restore\(model\)"):
-        export(accelerate(detectors.build(name)), detectors.images())
+        torch.jit.script(wrap(accelerate(detectors.build(name))))
+
+
+class Boxes(nn.Module):
+    def __init__(self, detector):
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, image):
+        return self.detector([image])[0]["boxes"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["faster_rcnn", "retinanet"])
+@torch.no_grad()
+def test_a_trace_is_the_stock_models(name):
+    stock, (first, second) = Boxes(detectors.build(name)), detectors.images()
+    model = accelerate(copy.deepcopy(stock))
+    traces = [torch.jit.trace(each, first, check_trace=False) for each in (model, stock)]
+    assert torch.equal(traces[0](second), traces[1](second))
 
 
 @pytest.mark.filterwarnings("ignore")

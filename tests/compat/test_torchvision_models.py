@@ -12,9 +12,11 @@ from torchvision.models import detection
 from torchvision.models.detection import _utils, anchor_utils, roi_heads, rpn
 from torchvision.ops import boxes as box_ops
 
+from fastanchors._ops import detections_derivative
 from fastanchors.compat.torchvision import accelerate
 
 from ..support import detectors
+from ..support.watching import forbidden, watched
 
 pytestmark = pytest.mark.large
 
@@ -37,15 +39,6 @@ STOCK_INFERENCE = [
     (detection.FCOS, "postprocess_detections"),
     (detection.ssd.SSD, "postprocess_detections"),
 ]
-
-
-@contextlib.contextmanager
-def forbidden(functions):
-    with contextlib.ExitStack() as stack:
-        for owner, name in functions:
-            failure = AssertionError(f"the stock {owner.__name__}.{name} ran")
-            stack.enter_context(mock.patch.object(owner, name, side_effect=failure))
-        yield
 
 
 @pytest.fixture(autouse=True)
@@ -77,8 +70,9 @@ def assert_same_detections(actual, expected):
 
 
 @torch.no_grad()
-def compare_inference(stock, fast, images):
-    expected = stock(images)
+def compare_inference(stock, fast, images, watching=None):
+    with watching or contextlib.nullcontext():
+        expected = stock(images)
     with forbidden(STOCK_INFERENCE):
         assert_same_detections(fast(images), expected)
     return expected
@@ -92,8 +86,8 @@ def compare_full_scene(stock, fast, images):
         calls.append((scores, kept))
         return kept
 
-    with mock.patch.object(box_ops, "batched_nms", batched_nms):
-        expected = compare_inference(stock, fast, images)
+    watching = mock.patch.object(box_ops, "batched_nms", batched_nms)
+    expected = compare_inference(stock, fast, images, watching)
     assert all(len(image["scores"]) == detectors.CAP for image in expected)
     assert all(len(image["labels"].unique()) > 1 for image in expected)
     # In the last stage, NMS removed boxes that would have been within the cap.
@@ -127,6 +121,45 @@ def compare_training(stock, fast, images, targets):
 @pytest.mark.parametrize("name", detectors.SMALL)
 def test_detections(name, device):
     compare_full_scene(*pair(name, device), detectors.images(device))
+
+
+@pytest.mark.parametrize("name", detectors.SMALL)
+def test_gradients_in_eval_mode(name):
+    """As for saliency maps and adversarial examples."""
+    gradients = []
+    for model in pair(name, dtype=torch.float64):
+        images = [image.requires_grad_() for image in detectors.images(dtype=torch.float64)]
+        fields = [value for image in model(images) for value in image.values()]
+        sum(value.mean() for value in fields if value.requires_grad).backward()
+        gradients.append([image.grad for image in images])
+    for expected, actual in zip(*gradients):
+        assert (actual - expected).norm() <= 1e-4 * expected.norm() > 0
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_gradients_cost_nothing_under_no_grad(name):
+    model, derivative = pair(name)[1], [(detections_derivative, "_derivative")]
+    with torch.no_grad(), forbidden(derivative):
+        model(detectors.images())
+    with watched(derivative) as ran:
+        model(detectors.images())
+    assert ran
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_non_finite_target_is_refused(name, value):
+    targets = detectors.targets()
+    targets[1]["boxes"][2, 2] = value
+    with pytest.raises(ValueError, match=r"targets\[1\]\['boxes'\] must be finite"):
+        pair(name)[1].train()(detectors.images(), targets)
+
+
+@pytest.mark.parametrize("labels", [torch.zeros(1, 1), torch.ones(2)], ids=["1x1", "two"])
+def test_an_empty_image_with_leftover_labels(labels):
+    targets = detectors.targets()
+    targets[0] = {"boxes": torch.zeros(0, 4), "labels": labels.long()}
+    compare_training(*pair("faster_rcnn"), detectors.images(), targets)
 
 
 @pytest.mark.parametrize("name", detectors.PUBLISHED)

@@ -84,12 +84,13 @@ def test_a_table_that_a_stock_half_precision_pass_rounded():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("generator", [compat.AnchorGenerator(), compat.DefaultBoxGenerator([[2]])])
-def test_generators_refuse_export(generator):
+def test_generators_trace_as_torchvisions_and_refuse_scripting(generator):
     images, maps = inputs((64, 64), [(4, 4)], "cpu")
     with pytest.raises(RuntimeError, match="use torchvision's class"):
         torch.jit.script(generator)
-    with pytest.raises(RuntimeError, match="use torchvision's class"):
-        torch.jit.trace(lambda level: generator(images, [level]), maps[0])
+    traced = torch.jit.trace(lambda level: generator(images, [level]), maps[0])
+    _, other = inputs((64, 64), [(8, 2)], "cpu")
+    torch.testing.assert_close(traced(other[0]), generator(images, other))
 
 
 @pytest.mark.parametrize("generator", [compat.AnchorGenerator(), compat.DefaultBoxGenerator([[2]])])

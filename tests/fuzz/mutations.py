@@ -21,7 +21,7 @@ STRINGS = {
     ("activation",): ["none", "sigmoid", "softmax"],
     ("factor_mode",): ["product", "sqrt"],
     ("top_k_per", "nms_per"): ["image", "level", "class"],
-    ("force",): ["none", "low_quality", "best_anchor"],
+    ("force",): ["none", "low_quality", "best_anchor", "all_best_anchors"],
 }
 DTYPES = [
     *(torch.float16, torch.bfloat16, torch.float64, torch.float8_e4m3fn, torch.complex64),

@@ -6,7 +6,7 @@ import itertools
 import torch
 
 from fastanchors import AnchorGrid, BoxCoding, reference
-from fastanchors.coding import FORM_COLUMNS
+from fastanchors._arguments import FORM_COLUMNS
 
 _CODING_FIELDS = [field.name for field in dataclasses.fields(BoxCoding) if field.init]
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from fastanchors import AnchorGrid, BoxCoding
-from fastanchors.coding import FORM_COLUMNS
+from fastanchors._arguments import FORM_COLUMNS
 
 from . import codings, scenes
 from .layouts import FLOAT_DTYPES, LAYOUTS

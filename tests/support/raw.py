@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .parity import with_frames
+
 
 class RawCall(NamedTuple):
     """An op's name, such as ``nms`` or ``ssd_priors.pairs``, and every argument by name."""
@@ -25,9 +27,14 @@ class RawCall(NamedTuple):
 
 
 def op_names():
-    """Every registered op, private ones too."""
+    """Every registered op, private ones too, but for the packed twins."""
     names = torch._C._dispatch_get_all_op_names()
-    return sorted(name.split("::")[1] for name in names if name.startswith("fastanchors::"))
+    own = sorted(name.split("::")[1] for name in names if name.startswith("fastanchors::"))
+    return [name for name in own if not is_packed(name)]
+
+
+def is_packed(name):
+    return RawCall(name, {}).op._schema.arguments[0].name == "settings"
 
 
 class _Reached(Exception):
@@ -47,7 +54,7 @@ def raw_call(function, /, *args, **kwargs):
     """The call that a public function would make."""
     try:
         with _StopAtOp():
-            function(*args, **kwargs)
+            function(*args, **with_frames(function.__name__, args, kwargs))
     except _Reached as reached:
         return reached.args[0]
     raise AssertionError(f"{function.__name__} called no op")

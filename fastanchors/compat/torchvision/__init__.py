@@ -1,6 +1,7 @@
 """torchvision's detection models on the engine, and its anchor generators and box coder."""
 
-from .acceleration import accelerate, restore
+from fastanchors import accelerate, restore
+
 from .anchors import AnchorGenerator, DefaultBoxGenerator
 from .coder import BoxCoder
 

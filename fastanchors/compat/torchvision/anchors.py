@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,45 +11,40 @@ from torchvision.models.detection.image_list import ImageList
 
 from fastanchors import AnchorGrid, grid_anchors
 from fastanchors._arguments import working_dtype
-
-from .parts import Eager, Part
+from fastanchors._takeover import is_exporting
 
 _Size: TypeAlias = tuple[int, ...]
 _Tables: TypeAlias = tuple[tuple[tuple[float, ...], ...], ...]
 
-_USE_STOCK = "use torchvision's class of that name"
+
+class _Unscriptable:
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(
+            f"{type(self).__name__} cannot be scripted; use torchvision's class of that name"
+        )
 
 
-class AnchorGenerator(Eager, anchor_utils.AnchorGenerator):
+class AnchorGenerator(_Unscriptable, anchor_utils.AnchorGenerator):
     """torchvision's ``AnchorGenerator``, but half-precision features get float32 anchors."""
 
-    remedy = _USE_STOCK
-
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
-        self.check_eager()
+        if is_exporting() or is_learnt(self.cell_anchors):
+            return super().forward(image_list, feature_maps)
         return _per_image(corner_anchors(self, image_list, feature_maps), image_list)
 
 
-class DefaultBoxGenerator(Eager, anchor_utils.DefaultBoxGenerator):
+class DefaultBoxGenerator(_Unscriptable, anchor_utils.DefaultBoxGenerator):
     """torchvision's ``DefaultBoxGenerator``, but half-precision features get float32 boxes."""
 
-    remedy = _USE_STOCK
-
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
-        self.check_eager()
+        if is_exporting() or is_learnt(self._wh_pairs):
+            return super().forward(image_list, feature_maps)
         return _per_image(default_boxes(self, image_list, feature_maps), image_list)
 
 
-ANCHOR_GENERATOR = Part(
-    "anchor_generator",
-    (anchor_utils.AnchorGenerator, AnchorGenerator),
-    ("forward", "grid_anchors", "set_cell_anchors"),
-)
-DEFAULT_BOX_GENERATOR = Part(
-    "anchor_generator",
-    (anchor_utils.DefaultBoxGenerator, DefaultBoxGenerator),
-    ("forward", "_grid_default_boxes"),
-)
+def is_learnt(tables: Sequence[Tensor]) -> bool:
+    """A grid holds plain numbers, through which no gradient flows."""
+    return any([table.requires_grad for table in tables])
 
 
 def corner_grid(
@@ -97,13 +92,20 @@ def default_boxes(
     return corners.mul_(boxes.new_tensor([width, height, width, height]))
 
 
-def check_head(grid: AnchorGrid, deltas: Sequence[Tensor]) -> None:
+def check_head(
+    grid: AnchorGrid, scores: Sequence[Tensor], deltas: Sequence[Tensor], classes: int | None = None
+) -> None:
     """The engine would take a head with too many anchors for one with per-class deltas."""
     expected = [4 * len(cell) for cell in grid.cells]
     channels = [level.shape[1] for level in deltas]
     if channels != expected:
         raise ValueError(
             f"the anchor generator needs {expected} box channels from the head, got {channels}"
+        )
+    if classes and [4 * level.shape[1] for level in scores] != [classes * n for n in expected]:
+        raise ValueError(
+            f"the head must give {classes} score for each anchor, got "
+            f"{[level.shape[1] for level in scores]} channels"
         )
 
 

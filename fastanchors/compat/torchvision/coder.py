@@ -8,12 +8,11 @@ from torch import Tensor
 from torchvision.models.detection import _utils
 
 from fastanchors import BoxCoding, decode_boxes, encode_boxes
-from fastanchors._arguments import working_dtype
+from fastanchors._takeover import is_exporting
 from fastanchors.coding import AnchorForm
 
-from .. import _codings
-from .._tensors import floating, need_gradients
-from .parts import Part
+from .. import _shared
+from .._shared import floating
 
 
 class BoxCoder(_utils.BoxCoder):
@@ -21,18 +20,20 @@ class BoxCoder(_utils.BoxCoder):
 
     def encode_single(self, reference_boxes: Tensor, proposals: Tensor) -> Tensor:
         """The ``[P, 4]`` deltas that lead from ``proposals`` to ``reference_boxes``."""
-        boxes, anchors = floating(reference_boxes), floating(proposals)
-        if need_gradients(boxes, anchors):
-            dtype = working_dtype(boxes, anchors)
-            return super().encode_single(boxes.to(dtype), anchors.to(dtype))
-        return encode_boxes(boxes, anchors, coding_of(self))
+        if is_exporting():
+            return super().encode_single(reference_boxes, proposals)
+        return encode_boxes(floating(reference_boxes), floating(proposals), coding_of(self))
 
     def decode_single(self, rel_codes: Tensor, boxes: Tensor) -> Tensor:
         """``[P, 4 * K]`` corners, from as many deltas and ``[P, 4]`` boxes."""
+        if is_exporting():
+            return super().decode_single(rel_codes, boxes)
         return decode_boxes(rel_codes, floating(boxes), coding_of(self))
 
     def decode(self, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Tensor:
         """``[P, K, 4]`` corners, from a batch's deltas and each image's boxes, even for P = 0."""
+        if is_exporting():
+            return super().decode(rel_codes, boxes)
         if not isinstance(boxes, (list, tuple)):
             raise TypeError(f"boxes must be a list of tensors, got {type(boxes).__name__}")
         joined = boxes[0] if len(boxes) == 1 else torch.cat(boxes)
@@ -40,14 +41,9 @@ class BoxCoder(_utils.BoxCoder):
         return self.decode_single(rows, joined).unflatten(1, (rows.shape[1] // 4, 4))
 
 
-BOX_CODER = Part(
-    "box_coder", (_utils.BoxCoder, BoxCoder), ("encode", "encode_single", "decode", "decode_single")
-)
-
-
 def coding_of(coder: _utils.BoxCoder, anchor_form: AnchorForm = "corners") -> BoxCoding:
     """The coder's present settings."""
-    return _codings.cached(_coding, coder.weights, float(coder.bbox_xform_clip), anchor_form)
+    return _shared.cached_coding(_coding, coder.weights, float(coder.bbox_xform_clip), anchor_form)
 
 
 def _coding(weights: tuple[float, ...], max_log_size: float, anchor_form: AnchorForm) -> BoxCoding:

@@ -1,82 +1,108 @@
 """Accelerated RetinaNet, FCOS and SSD."""
 
-from typing import Any, TypeAlias
+from types import ModuleType
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor, nn
 from torchvision.models.detection import _utils, fcos, retinanet, ssd, ssdlite
 from torchvision.models.detection.image_list import ImageList
 
-from fastanchors import AnchorGrid, BoxCoding, Detections, detections
+from fastanchors import AnchorGrid, BoxCoding, detections
+from fastanchors._takeover import Accelerated, Need, Part, functions, member, own, setting
 
-from .._limits import output_limit
-from .anchors import (
-    ANCHOR_GENERATOR,
-    DEFAULT_BOX_GENERATOR,
-    check_head,
-    corner_anchors,
-    corner_grid,
-    default_box_grid,
-    default_boxes,
-)
-from .coder import BOX_CODER, coding_of
-from .matching import MATCHER, match
-from .parts import Accelerated, Part, customised
+from .._shared import output_limit
+from . import needs
+from .anchors import check_head, corner_anchors, corner_grid, default_box_grid, default_boxes
+from .coder import coding_of
+from .matching import match, require_finite
 
 Fields: TypeAlias = dict[str, Tensor]
+# A head's outputs, by the names that torchvision gives them: maps or rows, one for each level.
+Outputs: TypeAlias = dict[str, Any]
 
 _DISTANCES = BoxCoding.distance("corners")
 
 
+def _postprocessing(stock: type, home: ModuleType, *coder: Need) -> Part:
+    suppression = needs.suppression(home, "det_utils._topk_min")
+    return Part("decoding and NMS", (own(stock, "postprocess_detections"), *coder, *suppression))
+
+
+def _from_maps(anchors: Part, postprocessing: Part, *head: Need) -> Part:
+    return Part("detections from the head's maps", (*anchors.needs, *head, *postprocessing.needs))
+
+
 class _OneStage(Accelerated):
-    """The forward pass that the three share.
+    """What the three share.
 
     torchvision's heads permute and join their maps. Training needs that for the losses. Inference
-    calls the layers inside the head, and hands their maps to the engine as they are.
+    calls the layers inside the head, and reads their maps as they are.
     """
+
+    _FROM_MAPS: ClassVar[Part]
+    _POSTPROCESSING: ClassVar[Part]
+    _TRAINING: ClassVar[Part]  # what the training pass below needs
+    _SCORING: ClassVar[dict[str, Any]]
 
     def forward(
         self, images: list[Tensor], targets: list[Fields] | None = None
     ) -> Fields | list[Fields]:
-        self.check_call("model")
         if self.training:
             _check_target_shapes(targets)
+            require_finite(targets)
+        if not self.takes(self._TRAINING if self.training else self._FROM_MAPS):
+            return super().forward(images, targets)  # type: ignore[misc]
         original_sizes = [tuple(image.shape[-2:]) for image in images]
         batch, targets = self.transform(images, targets)
         _check_target_sizes(targets or [])
         maps = self.backbone(batch.tensors)
         features = [maps] if isinstance(maps, Tensor) else list(maps.values())
         if self.training:
-            return self._losses(batch, features, targets)
-        results = [
-            {"boxes": image.boxes, "scores": image.scores, "labels": image.labels}
-            for image in self._detect(batch, features).per_image()
-        ]
-        return self.transform.postprocess(results, batch.image_sizes, original_sizes)
+            return self.eager_outputs(self._losses(batch, features, targets), [])
+        outputs, grid = self._maps(batch, features)
+        check_head(grid, outputs["cls_logits"], outputs["bbox_regression"])
+        results = self._detect(outputs, grid, batch.image_sizes)
+        return self.eager_outputs(
+            {}, self.transform.postprocess(results, batch.image_sizes, original_sizes)
+        )
 
-    def _run_engine(
-        self,
-        scores: list[Tensor],
-        deltas: list[Tensor],
-        grid: AnchorGrid,
-        coding: BoxCoding,
-        batch: ImageList,
-        **scoring: Any,
-    ) -> Detections:
-        check_head(grid, deltas)
-        return detections(
+    def postprocess_detections(
+        self, head_outputs: Outputs, anchors: list[Any], image_shapes: list[tuple[int, int]]
+    ) -> list[Fields]:
+        if not self.takes(self._POSTPROCESSING):
+            return super().postprocess_detections(head_outputs, anchors, image_shapes)  # type: ignore[misc]
+        joined = [image if isinstance(image, Tensor) else torch.cat(image) for image in anchors]
+        return self._detect(head_outputs, torch.stack(joined), image_shapes)
+
+    def _coding(self, anchors: AnchorGrid | Tensor) -> BoxCoding:
+        form = anchors.form if isinstance(anchors, AnchorGrid) else "corners"
+        return coding_of(self.box_coder, form)
+
+    def _detect(
+        self, outputs: Outputs, anchors: AnchorGrid | Tensor, image_sizes: list[tuple[int, int]]
+    ) -> list[Fields]:
+        scores = outputs["cls_logits"]
+        found = detections(
             scores,
-            deltas,
-            grid,
-            coding,
-            batch.image_sizes,
+            outputs["bbox_regression"],
+            anchors,
+            self._coding(anchors),
+            image_sizes,
+            factors=outputs["bbox_ctrness"] if "factor_mode" in self._SCORING else None,
             score_threshold=self.score_thresh,
             top_k=self.topk_candidates,
             clip=True,
             iou_threshold=self.nms_thresh,
-            max_output=output_limit(self.detections_per_img, scores),
-            **scoring,
+            max_output=output_limit(
+                self.detections_per_img, [scores] if isinstance(scores, Tensor) else scores
+            ),
+            **self._SCORING,
         )
+        return [
+            {"boxes": image.boxes, "scores": image.scores, "labels": image.labels}
+            for image in found.per_image()
+        ]
 
     def _loss_inputs(
         self, features: list[Tensor], targets: list[Fields], anchors: Tensor
@@ -87,58 +113,76 @@ class _OneStage(Accelerated):
         outputs["bbox_regression"] = outputs["bbox_regression"].to(anchors.dtype)
         return targets, outputs, [anchors] * len(targets)
 
-    def _matches(self, targets: list[Fields], anchors: Tensor) -> list[Tensor]:
-        return [match(self.proposal_matcher, anchors, target["boxes"]) for target in targets]
+    def _matches(self, targets: list[Fields], anchors: list[Tensor]) -> list[Tensor]:
+        pairs = zip(anchors, targets)
+        return [match(self.proposal_matcher, table, target["boxes"]) for table, target in pairs]
 
 
 class AcceleratedRetinaNet(_OneStage, retinanet.RetinaNet):
     stock = retinanet.RetinaNet
-    parts = (
-        Part("", (), ("postprocess_detections", "compute_loss")),
-        Part("head", (retinanet.RetinaNetHead,), ("forward",)),
-        Part("head.classification_head", (retinanet.RetinaNetClassificationHead,), ("forward",)),
-        Part("head.regression_head", (retinanet.RetinaNetRegressionHead,), ("forward",)),
-        ANCHOR_GENERATOR,
-        BOX_CODER,
-        MATCHER,
+    _SCORING: ClassVar = {"activation": "sigmoid", "top_k_per": "level"}
+    _TRAINING = Part("anchors", (own(stock, "forward"), *needs.ANCHOR_GENERATOR))
+    _MATCHING = Part(
+        "matching",
+        (own(stock, "compute_loss"), functions(retinanet, "box_ops.box_iou"), *needs.MATCHER),
     )
+    _POSTPROCESSING = _postprocessing(stock, retinanet, needs.BOX_CODER)
+    _FROM_MAPS = _from_maps(
+        _TRAINING,
+        _POSTPROCESSING,
+        member("head", (retinanet.RetinaNetHead,), "forward"),
+        member("head.classification_head", (retinanet.RetinaNetClassificationHead,), "forward"),
+        member("head.regression_head", (retinanet.RetinaNetRegressionHead,), "forward"),
+    )
+    parts = (_FROM_MAPS, _POSTPROCESSING, _TRAINING, _MATCHING)
 
-    def _detect(self, batch: ImageList, features: list[Tensor]) -> Detections:
-        classifier, regressor = self.head.classification_head, self.head.regression_head
-        return self._run_engine(
-            [classifier.cls_logits(classifier.conv(level)) for level in features],
-            [regressor.bbox_reg(regressor.conv(level)) for level in features],
-            corner_grid(self.anchor_generator, batch, features),
-            coding_of(self.box_coder),
-            batch,
-            activation="sigmoid",
-            top_k_per="level",
+    def compute_loss(
+        self, targets: list[Fields], head_outputs: Fields, anchors: list[Tensor]
+    ) -> Fields:
+        if not self.takes(self._MATCHING):
+            return super().compute_loss(targets, head_outputs, anchors)
+        return self.head.compute_loss(
+            targets, head_outputs, anchors, self._matches(targets, anchors)
         )
+
+    def _maps(self, batch: ImageList, features: list[Tensor]) -> tuple[Outputs, AnchorGrid]:
+        classifier, regressor = self.head.classification_head, self.head.regression_head
+        outputs = {
+            "cls_logits": [classifier.cls_logits(classifier.conv(level)) for level in features],
+            "bbox_regression": [regressor.bbox_reg(regressor.conv(level)) for level in features],
+        }
+        return outputs, corner_grid(self.anchor_generator, batch, features)
 
     def _losses(self, batch: ImageList, features: list[Tensor], targets: list[Fields]) -> Fields:
         anchors = corner_anchors(self.anchor_generator, batch, features)
-        inputs = self._loss_inputs(features, targets, anchors)
-        return self.head.compute_loss(*inputs, self._matches(targets, anchors))
+        return self.compute_loss(*self._loss_inputs(features, targets, anchors))
 
 
 class AcceleratedFCOS(_OneStage, fcos.FCOS):
     stock = fcos.FCOS
-    parts = (
-        Part("", (), ("postprocess_detections",)),
-        Part("head", (fcos.FCOSHead,), ("forward",)),
-        Part("head.classification_head", (fcos.FCOSClassificationHead,), ("forward",)),
-        Part("head.regression_head", (fcos.FCOSRegressionHead,), ("forward",)),
-        Part("box_coder", (_utils.BoxLinearCoder,), ("decode",)),
-        ANCHOR_GENERATOR,
+    _SCORING: ClassVar = {"activation": "sigmoid", "factor_mode": "sqrt", "top_k_per": "level"}
+    _TRAINING = Part("anchors", (own(stock, "forward"), *needs.ANCHOR_GENERATOR))
+    _POSTPROCESSING = _postprocessing(
+        stock,
+        fcos,
+        member("box_coder", (_utils.BoxLinearCoder,), "decode"),
+        setting(
+            lambda host: host.box_coder.normalize_by_size, "box_coder has normalize_by_size=False"
+        ),
     )
+    _FROM_MAPS = _from_maps(
+        _TRAINING,
+        _POSTPROCESSING,
+        member("head", (fcos.FCOSHead,), "forward"),
+        member("head.classification_head", (fcos.FCOSClassificationHead,), "forward"),
+        member("head.regression_head", (fcos.FCOSRegressionHead,), "forward"),
+    )
+    parts = (_FROM_MAPS, _POSTPROCESSING, _TRAINING)
 
-    @classmethod
-    def check_parts(cls, module: Any, name: str) -> None:
-        super().check_parts(module, name)
-        if not module.box_coder.normalize_by_size:
-            raise customised(f"{name}.box_coder", "has normalize_by_size=False")
+    def _coding(self, anchors: AnchorGrid | Tensor) -> BoxCoding:
+        return _DISTANCES
 
-    def _detect(self, batch: ImageList, features: list[Tensor]) -> Detections:
+    def _maps(self, batch: ImageList, features: list[Tensor]) -> tuple[Outputs, AnchorGrid]:
         classifier, regressor = self.head.classification_head, self.head.regression_head
         scores = [classifier.cls_logits(classifier.conv(level)) for level in features]
         distances, centerness = [], []
@@ -146,17 +190,8 @@ class AcceleratedFCOS(_OneStage, fcos.FCOS):
             hidden = regressor.conv(level)
             distances.append(nn.functional.relu(regressor.bbox_reg(hidden)))
             centerness.append(regressor.bbox_ctrness(hidden))
-        return self._run_engine(
-            scores,
-            distances,
-            corner_grid(self.anchor_generator, batch, features),
-            _DISTANCES,
-            batch,
-            activation="sigmoid",
-            factors=centerness,
-            factor_mode="sqrt",
-            top_k_per="level",
-        )
+        outputs = {"cls_logits": scores, "bbox_regression": distances, "bbox_ctrness": centerness}
+        return outputs, corner_grid(self.anchor_generator, batch, features)
 
     def _losses(self, batch: ImageList, features: list[Tensor], targets: list[Fields]) -> Fields:
         """FCOS assigns by distance from the centre, not by IoU, so its own matching stays."""
@@ -167,44 +202,54 @@ class AcceleratedFCOS(_OneStage, fcos.FCOS):
 
 class AcceleratedSSD(_OneStage, ssd.SSD):
     stock = ssd.SSD
-    parts = (
-        Part("", (), ("postprocess_detections",)),
-        Part("head", (ssd.SSDHead, ssdlite.SSDLiteHead), ("forward",)),
-        Part(
+    _SCORING: ClassVar = {"activation": "softmax", "background": 0, "top_k_per": "class"}
+    _ANCHORS = Part("anchors", (own(stock, "forward"), *needs.DEFAULT_BOX_GENERATOR))
+    # SSD matches inside its forward method.
+    _TRAINING = Part(
+        "matching", (own(stock, "forward"), functions(ssd, "box_ops.box_iou"), *needs.MATCHER)
+    )
+    _POSTPROCESSING = _postprocessing(stock, ssd, needs.BOX_CODER)
+    _FROM_MAPS = _from_maps(
+        _ANCHORS,
+        _POSTPROCESSING,
+        member("head", (ssd.SSDHead, ssdlite.SSDLiteHead), "forward"),
+        member(
             "head.classification_head",
             (ssd.SSDClassificationHead, ssdlite.SSDLiteClassificationHead, ssd.SSDScoringHead),
-            ("forward", "_get_result_from_module_list"),
+            *("forward", "_get_result_from_module_list"),
         ),
-        Part(
+        member(
             "head.regression_head",
             (ssd.SSDRegressionHead, ssdlite.SSDLiteRegressionHead, ssd.SSDScoringHead),
-            ("forward", "_get_result_from_module_list"),
+            *("forward", "_get_result_from_module_list"),
         ),
-        DEFAULT_BOX_GENERATOR,
-        BOX_CODER,
-        MATCHER,
     )
+    parts = (_FROM_MAPS, _POSTPROCESSING, _ANCHORS, _TRAINING)
 
-    def _detect(self, batch: ImageList, features: list[Tensor]) -> Detections:
-        deltas, scores = [
-            [layer(level) for layer, level in zip(head.module_list, features)]
-            for head in (self.head.regression_head, self.head.classification_head)
-        ]
-        return self._run_engine(
-            scores,
-            deltas,
-            default_box_grid(self.anchor_generator, batch, features),
-            coding_of(self.box_coder, "centers"),
-            batch,
-            activation="softmax",
-            background=0,
-            top_k_per="class",
-        )
+    def postprocess_detections(
+        self, head_outputs: Outputs, image_anchors: list[Any], image_shapes: list[tuple[int, int]]
+    ) -> list[Fields]:
+        """SSD has another name for the anchors."""
+        return super().postprocess_detections(head_outputs, image_anchors, image_shapes)
+
+    def _maps(self, batch: ImageList, features: list[Tensor]) -> tuple[Outputs, AnchorGrid]:
+        heads = {
+            "bbox_regression": self.head.regression_head,
+            "cls_logits": self.head.classification_head,
+        }
+        outputs = {
+            name: [layer(level) for layer, level in zip(head.module_list, features)]
+            for name, head in heads.items()
+        }
+        return outputs, default_box_grid(self.anchor_generator, batch, features)
 
     def _losses(self, batch: ImageList, features: list[Tensor], targets: list[Fields]) -> Fields:
-        anchors = default_boxes(self.anchor_generator, batch, features)
-        inputs = self._loss_inputs(features, targets, anchors)
-        return self.compute_loss(*inputs, self._matches(targets, anchors))
+        if self.takes(self._ANCHORS):
+            boxes = default_boxes(self.anchor_generator, batch, features)
+            _, outputs, anchors = self._loss_inputs(features, targets, boxes)
+        else:
+            outputs, anchors = self.head(features), self.anchor_generator(batch, features)
+        return self.compute_loss(targets, outputs, anchors, self._matches(targets, anchors))
 
 
 def _check_target_shapes(targets: list[Fields] | None) -> None:

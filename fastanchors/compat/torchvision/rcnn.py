@@ -1,41 +1,79 @@
 """The two accelerated stages of Faster, Mask and Keypoint R-CNN."""
 
+from collections.abc import Sequence
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torchvision.models.detection import roi_heads, rpn
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.roi_heads import RoIHeads
-from torchvision.models.detection.rpn import RegionProposalNetwork, concat_box_prediction_layers
-from torchvision.ops import box_iou
+from torchvision.models.detection.rpn import RegionProposalNetwork
 
-from fastanchors import Detections, detections, encode_boxes, just_below, proposals
+from fastanchors import AnchorGrid, BoxCoding, Detections, detections, encode_boxes, just_below
 from fastanchors._arguments import working_dtype
+from fastanchors._takeover import Accelerated, Part, functions, is_original, own, setting
 
-from .._limits import output_limit
-from .._tensors import floating
-from .anchors import ANCHOR_GENERATOR, check_head, corner_anchors, corner_grid
-from .coder import BOX_CODER, coding_of
-from .matching import MATCHER, match, matched, sampler_labels
-from .parts import Accelerated, Part, customised
+from .._shared import floating, output_limit
+from . import needs
+from .anchors import check_head, corner_anchors, corner_grid
+from .coder import coding_of
+from .matching import match, matched, require_finite, sampler_labels
 
 _MIN_DETECTION_SIZE = 0.01
+_DECODED = BoxCoding.decoded()
+
+_FILTERING = Part(
+    "top-k and NMS",
+    (
+        own(RegionProposalNetwork, "filter_proposals", "_get_top_n_idx"),
+        *needs.suppression(rpn, "box_ops.remove_small_boxes", "det_utils._topk_min"),
+    ),
+)
+_FROM_MAPS = Part(
+    "anchors and decoding",
+    (
+        own(RegionProposalNetwork, "forward"),
+        functions(rpn, "concat_box_prediction_layers", "permute_and_flatten"),
+        *needs.ANCHOR_GENERATOR,
+        needs.BOX_CODER,
+        *needs.BOX_ENCODER,
+        *_FILTERING.needs,
+    ),
+)
+_ANCHOR_MATCHING = Part(
+    "matching",
+    (
+        own(RegionProposalNetwork, "assign_targets_to_anchors"),
+        setting(
+            lambda host: is_original(host.box_similarity, "box_iou"),
+            "box_similarity is not box_iou",
+        ),
+        *needs.MATCHER,
+    ),
+)
+_DETECTIONS = Part(
+    "decoding and NMS",
+    (
+        own(RoIHeads, "postprocess_detections"),
+        needs.BOX_CODER,
+        *needs.suppression(roi_heads, "box_ops.remove_small_boxes"),
+    ),
+)
+_PROPOSAL_MATCHING = Part(
+    "matching",
+    (
+        own(RoIHeads, "assign_targets_to_proposals"),
+        functions(roi_heads, "box_ops.box_iou"),
+        *needs.MATCHER,
+    ),
+)
 
 
 class AcceleratedRPN(Accelerated, RegionProposalNetwork):
     """Proposals straight from the head's maps. Anchors are laid out for training only."""
 
     stock = RegionProposalNetwork
-    parts = (
-        Part("", (), ("filter_proposals", "_get_top_n_idx", "assign_targets_to_anchors")),
-        ANCHOR_GENERATOR,
-        BOX_CODER,
-        MATCHER,
-    )
-
-    @classmethod
-    def check_parts(cls, module: nn.Module, name: str) -> None:
-        super().check_parts(module, name)
-        if module.box_similarity is not box_iou:
-            raise customised(f"{name}.box_similarity", "is not box_iou")
+    parts = (_FROM_MAPS, _FILTERING, _ANCHOR_MATCHING)
 
     def forward(
         self,
@@ -43,57 +81,94 @@ class AcceleratedRPN(Accelerated, RegionProposalNetwork):
         features: dict[str, Tensor],
         targets: list[dict[str, Tensor]] | None = None,
     ) -> tuple[list[Tensor], dict[str, Tensor]]:
-        self.check_call("model.rpn")
+        if self.training:
+            require_finite(targets)
+        if not self.takes(_FROM_MAPS):
+            return super().forward(images, features, targets)
         levels = list(features.values())
         logits, deltas = self.head(levels)
         grid = corner_grid(self.anchor_generator, images, levels)
-        check_head(grid, deltas)
+        check_head(grid, logits, deltas, 1)
         coding = coding_of(self.box_coder)
-        least = self.score_thresh
-        found = proposals(
-            logits,
-            deltas,
-            grid,
-            coding,
-            images.image_sizes,
-            activation="sigmoid",
-            score_threshold=just_below(least, working_dtype(logits[0])) if least > 0 else None,
-            top_k=self.pre_nms_top_n(),
-            min_size=self.min_size,
-            iou_threshold=self.nms_thresh,
-            max_output=output_limit(self.post_nms_top_n(), logits),
-        )
-        padded = found.boxes
-        if not torch.is_autocast_enabled(padded.device.type):
-            padded = padded.to(levels[0].dtype)  # RoI pooling takes boxes in the features' dtype
-        boxes = [padded[image, :count] for image, count in enumerate(found.counts.tolist())]
+        shifts = [level.detach() for level in deltas]
+        boxes, _ = self._propose(logits, shifts, grid, coding, images.image_sizes, levels[0].dtype)
         if not self.training:
             return boxes, {}
 
         if targets is None:
             raise ValueError("targets must be given in training mode")
         anchors = corner_anchors(self.anchor_generator, images, levels)
-        labels, wanted_deltas = [], []
-        for target in targets:
-            objects = floating(target["boxes"])
-            matches = match(self.proposal_matcher, anchors, objects)
-            labels.append(sampler_labels(torch.ones_like(matches, dtype=torch.float32), matches))
-            wanted_deltas.append(encode_boxes(matched(objects, matches), anchors, coding))
+        labels, objects = self.assign_targets_to_anchors([anchors] * len(targets), targets)
+        wanted_deltas = [encode_boxes(floating(image), anchors, coding) for image in objects]
         objectness_loss, box_loss = self.compute_loss(
-            *concat_box_prediction_layers(logits, deltas), labels, wanted_deltas
+            *rpn.concat_box_prediction_layers(logits, deltas), labels, wanted_deltas
         )
         return boxes, {"loss_objectness": objectness_loss, "loss_rpn_box_reg": box_loss}
+
+    def filter_proposals(
+        self,
+        proposals: Tensor,
+        objectness: Tensor,
+        image_shapes: list[tuple[int, int]],
+        num_anchors_per_level: list[int],
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        if not self.takes(_FILTERING):
+            return super().filter_proposals(
+                proposals, objectness, image_shapes, num_anchors_per_level
+            )
+        logits = objectness.reshape(len(proposals), -1).split(num_anchors_per_level, 1)
+        boxes = proposals.split(num_anchors_per_level, 1)
+        return self._propose(logits, boxes, None, _DECODED, image_shapes, proposals.dtype)
+
+    def assign_targets_to_anchors(
+        self, anchors: list[Tensor], targets: list[dict[str, Tensor]]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        if not self.takes(_ANCHOR_MATCHING):
+            return super().assign_targets_to_anchors(anchors, targets)
+        labels, objects = [], []
+        for own_anchors, target in zip(anchors, targets):
+            matches = match(self.proposal_matcher, own_anchors, target["boxes"])
+            labels.append(sampler_labels(torch.ones_like(matches, dtype=torch.float32), matches))
+            objects.append(matched(target["boxes"], matches))
+        return labels, objects
+
+    def _propose(
+        self,
+        logits: Sequence[Tensor],
+        deltas: Sequence[Tensor],
+        grid: AnchorGrid | None,
+        coding: BoxCoding,
+        image_sizes: list[tuple[int, int]],
+        dtype: torch.dtype,
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        least = self.score_thresh
+        found = detections(
+            [level.detach() for level in logits],
+            deltas,
+            grid,
+            coding,
+            image_sizes,
+            activation="sigmoid",
+            score_threshold=just_below(least, working_dtype(logits[0])) if least > 0 else None,
+            top_k=self.pre_nms_top_n(),
+            top_k_per="level",
+            clip=True,
+            min_size=self.min_size,
+            iou_threshold=self.nms_thresh,
+            nms_per="level",
+            max_output=output_limit(self.post_nms_top_n(), logits),
+        )
+        padded, counts = found.boxes, list(enumerate(found.counts.tolist()))
+        if not torch.is_autocast_enabled(padded.device.type):
+            padded = padded.to(dtype)  # RoI pooling takes boxes in the features' dtype
+        return [padded[i, :n] for i, n in counts], [found.scores[i, :n] for i, n in counts]
 
 
 class AcceleratedRoIHeads(Accelerated, RoIHeads):
     """The box head's matching and post-processing. Masks and keypoints follow as they did."""
 
     stock = RoIHeads
-    parts = (
-        Part("", (), ("postprocess_detections", "assign_targets_to_proposals")),
-        BOX_CODER,
-        MATCHER,
-    )
+    parts = (_DETECTIONS, _PROPOSAL_MATCHING)
 
     def forward(
         self,
@@ -102,17 +177,22 @@ class AcceleratedRoIHeads(Accelerated, RoIHeads):
         image_shapes: list[tuple[int, int]],
         targets: list[dict[str, Tensor]] | None = None,
     ) -> tuple[list[dict[str, Tensor]], dict[str, Tensor]]:
-        self.check_call("model.roi_heads")
+        if self.training:
+            require_finite(targets)
         return super().forward(features, proposals, image_shapes, targets)
 
     def assign_targets_to_proposals(
         self, proposals: list[Tensor], gt_boxes: list[Tensor], gt_labels: list[Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:
+        if not self.takes(_PROPOSAL_MATCHING):
+            return super().assign_targets_to_proposals(proposals, gt_boxes, gt_labels)
         indices, labels = [], []
         for regions, boxes, classes in zip(proposals, gt_boxes, gt_labels):
             matches = match(self.proposal_matcher, regions, boxes)
             indices.append(matches.clamp(min=0))
-            labels.append(sampler_labels(matched(classes, matches).long(), matches))
+            # The labels of an image without boxes may have any shape.
+            own_labels = matched(classes, matches) if boxes.numel() else matches
+            labels.append(sampler_labels(own_labels.long(), matches))
         return indices, labels
 
     def postprocess_detections(
@@ -122,6 +202,10 @@ class AcceleratedRoIHeads(Accelerated, RoIHeads):
         proposals: list[Tensor],
         image_shapes: list[tuple[int, int]],
     ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        if not self.takes(_DETECTIONS):
+            return super().postprocess_detections(
+                class_logits, box_regression, proposals, image_shapes
+            )
         counts = [len(regions) for regions in proposals]
         if len(set(counts)) == 1:
             batches = [self._detect(class_logits, box_regression, proposals, image_shapes)]

@@ -1,0 +1,221 @@
+"""How ``accelerate`` takes over a framework's work, and gives it back.
+
+Only an object's ``__class__`` changes, to a subclass of the framework's. Parameters, attributes and
+hooks stay where they are, so state dicts, copies and later changes of settings need no care.
+
+The subclass lists its parts. A part is one job, and names the stock code that it stands in for.
+Each overriding method asks ``self.takes(part)`` on every call, and calls ``super()`` if that code
+has been customised since. So whatever a user has changed still runs.
+"""
+
+import copyreg
+import functools
+import warnings
+import weakref
+from collections.abc import Callable
+from operator import attrgetter
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeAlias
+
+import torch
+from torch.nn.modules import module as torch_modules
+
+# Gives None if a part can be taken over from this object, or else the reason why not.
+Need: TypeAlias = Callable[[Any], str | None]
+
+_FRAMEWORKS = ("fastanchors", "torchvision", "detectron2", "mmdet", "mmcv", "ultralytics")
+_DECORATORS = (*_FRAMEWORKS, "torch", "mmengine", "fvcore")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_HOOKS = tuple([f"_global{name}" for name in _HOOKS])
+
+_warned: "weakref.WeakKeyDictionary[Any, set[str]]" = weakref.WeakKeyDictionary()
+
+
+class AccelerationWarning(UserWarning):
+    """A part of an accelerated model keeps its own code. The message says which, and why."""
+
+
+class Part(NamedTuple):
+    """One job that can be taken over, such as "matching", and what that needs."""
+
+    name: str
+    needs: tuple[Need, ...]
+
+    def obstacle(self, host: Any) -> str | None:
+        for need in self.needs:
+            if reason := need(host):
+                return reason
+        return None
+
+
+class Accelerated:
+    """The first base of each class that stands in for one of a framework's.
+
+    Attributes:
+        stock: the framework's class. Its subclasses are taken over too.
+        parts: the jobs.
+        saved_as_stock: whether pickles and copies get the original class, for a framework that
+            pickles whole models by itself.
+    """
+
+    stock: ClassVar[type]
+    parts: ClassVar[tuple[Part, ...]]
+    saved_as_stock: ClassVar[bool] = False
+    _joined: ClassVar["tuple[type, type[Accelerated]] | None"] = None
+
+    if TYPE_CHECKING:  # the attributes come from the framework's class, which has no type stubs
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def takes(self, part: Part) -> bool:
+        """Whether to do the part's job now. If not, the reason is given once, as a warning."""
+        if torch.compiler.is_dynamo_compiling():
+            # A compiled answer would also serve another model, which may be customised.
+            return torch.compiler.disable(Accelerated.takes)(self, part)
+        if is_exporting():
+            return False
+        reason = part.obstacle(self)
+        if reason:
+            warn_once(self, reason)
+        return not reason
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        reduced = super().__reduce_ex__(2)
+        if self.saved_as_stock:
+            return copyreg._reconstructor, (original_class(self), object, None), *reduced[2:]  # type: ignore[attr-defined]
+        return (_new, self._joined, *reduced[2:]) if self._joined else reduced
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(
+            f"{type(self).__name__} cannot be scripted; call fastanchors.restore(model) first"
+        )
+
+
+def is_exporting() -> bool:
+    """A trace or an ONNX export records the framework's own code, which is written for it."""
+    return torch.jit.is_tracing() or torch.onnx.is_in_onnx_export()
+
+
+def take_over(host: Any, accelerated: type[Accelerated]) -> None:
+    if not isinstance(host, Accelerated):
+        host.__class__ = _subclass(type(host), accelerated)
+
+
+def give_back(host: Any) -> None:
+    host.__class__ = original_class(host)
+
+
+def original_class(host: Any) -> type:
+    if not isinstance(host, Accelerated):
+        return type(host)
+    return host._joined[0] if host._joined else host.stock
+
+
+def warn_once(host: Any, reason: str) -> None:
+    given = _warned.setdefault(host, set())
+    if reason not in given:
+        given.add(reason)
+        warnings.warn(
+            f"{reason}, so the work that involves it keeps its own code. "
+            "fastanchors.acceleration_report(model) lists what is taken over",
+            AccelerationWarning,
+            stacklevel=4,
+        )
+
+
+def own(stock: type, *methods: str) -> Need:
+    """The host's methods that are overridden or no longer called must be those of ``stock``."""
+
+    def need(host: Any) -> str | None:
+        kind = original_class(host)
+        for method in methods:
+            if kind is not stock and _is_redefined(kind, stock, method):
+                return f"{kind.__name__}.{method} overrides that of {stock.__name__}"
+        return _replaced_method(host, kind, methods, kind.__name__)
+
+    return need
+
+
+def member(path: str, types: tuple[type, ...], *methods: str) -> Need:
+    """An object at a dotted ``path`` in the host, which is no longer called.
+
+    It must be of exactly one of ``types``, without hooks, and with its own ``methods``.
+    """
+    find = attrgetter(path)
+
+    def need(host: Any) -> str | None:
+        found, name = find(host), f"{original_class(host).__name__}.{path}"
+        kind = original_class(found)
+        if kind not in types:
+            return f"{name} is a {kind.__module__}.{kind.__qualname__}"
+        if isinstance(found, torch.nn.Module):
+            attributes = vars(found)
+            if any(map(attributes.get, _HOOKS)):
+                return f"{name} has hooks"
+            if any(map(vars(torch_modules).get, _GLOBAL_HOOKS)):
+                return "Every module has a global hook"
+            if attributes.get("_compiled_call_impl") is not None:
+                return f"{name} is compiled"
+        return _replaced_method(found, kind, methods, name)
+
+    return need
+
+
+def functions(namespace: ModuleType, *names: str) -> Need:
+    """Functions that the stock code in ``namespace`` calls by these dotted names."""
+    finders = [(attrgetter(name), name.rpartition(".")[2]) for name in names]
+
+    def need(_: Any) -> str | None:
+        for find, name in finders:
+            if not is_original(find(namespace), name):
+                return f"{name} has been patched in {namespace.__name__.partition('.')[0]}"
+        return None
+
+    return need
+
+
+def setting(holds: Callable[[Any], object], otherwise: str) -> Need:
+    """Any other condition on the host. ``otherwise`` starts with an attribute's name."""
+    return lambda host: None if holds(host) else f"{original_class(host).__name__}.{otherwise}"
+
+
+def is_original(function: Any, name: str) -> bool:
+    """Whether a framework itself defined ``function``, under this name."""
+    function = getattr(function, "__func__", function)
+    # Unlike __module__ and __name__, these two are not copied by functools.wraps.
+    while code := getattr(function, "__code__", None):
+        package = function.__globals__.get("__name__", "").partition(".")[0]
+        if code.co_name == name and package in _FRAMEWORKS:
+            return True
+        function = getattr(function, "__wrapped__", None) if package in _DECORATORS else None
+    return False
+
+
+def _is_redefined(kind: type, stock: type, method: str) -> bool:
+    """A class method is a new object for each class, though they share it."""
+    ours, theirs = getattr(kind, method), getattr(stock, method)
+    return getattr(ours, "__func__", ours) is not getattr(theirs, "__func__", theirs)
+
+
+def _replaced_method(found: Any, kind: type, methods: tuple[str, ...], name: str) -> str | None:
+    attributes = vars(found)
+    for method in methods:
+        if method in attributes:
+            return f"{name}.{method} has been replaced"
+        if not is_original(getattr(kind, method), method):
+            return f"{name}.{method} has been replaced in its class"
+    return None
+
+
+@functools.cache
+def _subclass(kind: type, accelerated: type[Accelerated]) -> type:
+    """A subclass's own methods come first, and reach the accelerated ones through ``super()``."""
+    if kind is accelerated.stock:
+        return accelerated
+    namespace = {"_joined": (kind, accelerated), "__module__": kind.__module__}
+    return type(kind.__name__, (kind, accelerated), namespace)
+
+
+def _new(kind: type, accelerated: type[Accelerated]) -> Any:
+    """Pickles name this function."""
+    return object.__new__(_subclass(kind, accelerated))

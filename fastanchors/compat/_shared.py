@@ -1,0 +1,53 @@
+"""What several drop-ins share."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from fastanchors import BoxCoding, _arguments, decode_boxes
+
+
+def floating(boxes: Tensor) -> Tensor:
+    """Boxes of whole pixels may come in an integer dtype."""
+    return boxes if boxes.is_floating_point() else boxes.float()
+
+
+def output_limit(limit: int | None, scores: Sequence[Tensor]) -> int | None:
+    """``limit``, or None if an image has too few scores to exceed it.
+
+    The originals only slice by it, so users pass huge ones. ``detections`` allocates that many rows.
+    """
+    _arguments.refuse_tracing("the number of scores decides how results are cut")
+    total = sum([level.numel() for level in scores])
+    return None if limit is None or limit * scores[0].shape[0] > total else limit
+
+
+def cached_coding(
+    convention: Callable[..., BoxCoding], values: Sequence[float], *more: object
+) -> BoxCoding:
+    """``convention(values, *more)``. The originals take variances or weights in every call."""
+    make = _make if torch.compiler.is_compiling() else _remembered
+    return make(convention, _arguments.reals(values, "variances or weights"), *more)
+
+
+def _make(convention: Callable[..., BoxCoding], *arguments: object) -> BoxCoding:
+    return convention(*arguments)
+
+
+_remembered: Callable[..., BoxCoding] = functools.lru_cache(maxsize=64)(_make)
+
+
+def ssd_coding(variances: Sequence[float]) -> BoxCoding:
+    return cached_coding(BoxCoding.ssd, variances)
+
+
+def default_device() -> torch.device:
+    """SSD and RetinaFace pick the GPU by ``set_default_tensor_type``, which only a new tensor shows."""
+    return torch.empty(0).device
+
+
+def decode(loc: Tensor, priors: Tensor, variances: Sequence[float]) -> Tensor:
+    """Corners from deltas ``[P, 4]`` or ``[N, P, 4]`` and centre-form priors. Differentiable."""
+    return decode_boxes(loc, priors, ssd_coding(variances))

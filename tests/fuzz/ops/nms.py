@@ -1,0 +1,29 @@
+import torch
+
+from ...support import scenes
+from ...support.problems import any_layout, maybe, pick
+from ...support.raw import RawCall
+from .. import draw
+
+OPS = ["nms", "batched_nms", "nms_padded"]
+
+
+def valid_call(rng, name):
+    count = draw.count(rng)
+    shape = [rng.integers(3), count] if name == "nms_padded" else [count]
+    arguments = {
+        "boxes": draw.boxes(rng, *shape, frames=draw.frames(rng)),
+        "scores": draw.scores(rng, *shape),
+    }
+    if name != "nms":
+        ids = pick(rng, [0], [0, 1, 2], [-(2**63), 2**32, 0, 2**63 - 1], range(-50, 50))
+        idxs = any_layout(rng, scenes.tensor(rng.choice(ids, shape), torch.int64))
+        arguments["idxs"] = maybe(rng, 1 if name == "batched_nms" else 0.5, idxs)
+    arguments |= {
+        "iou_threshold": pick(rng, 0.0, 0.1, 0.25, 0.5, 1.0, rng.random()),
+        "score_threshold": maybe(rng, 0.3, pick(rng, 0.0, 0.25, 0.5)),
+        "top_k": maybe(rng, 0.3, int(rng.integers(count + 2))),
+        "max_output": maybe(rng, 0.5, int(rng.integers(count // 2 + 2))),
+        "plus_one": rng.random() < 0.3,
+    }
+    return RawCall(name, arguments)
