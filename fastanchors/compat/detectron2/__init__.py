@@ -1,0 +1,19 @@
+"""The classes that ``fastanchors.accelerate`` swaps into detectron2's models."""
+
+from collections.abc import Iterator
+
+from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
+from torch import nn
+
+from .box_heads import AcceleratedCascade, AcceleratedOutputLayers
+from .retinanet import AcceleratedRetinaNet
+from .rpn import AcceleratedRPN
+
+ACCELERATED = (AcceleratedRPN, AcceleratedOutputLayers, AcceleratedCascade, AcceleratedRetinaNet)
+
+
+def objects(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """All submodules but a cascade's predictors, whose own inference is never called."""
+    cascades = [module for module in model.modules() if isinstance(module, CascadeROIHeads)]
+    stages = {predictor for cascade in cascades for predictor in cascade.box_predictor}
+    return ((name, module) for name, module in model.named_modules() if module not in stages)

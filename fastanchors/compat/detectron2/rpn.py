@@ -1,0 +1,118 @@
+"""The region proposal network of every R-CNN."""
+
+from collections.abc import Sequence
+
+import torch
+from detectron2.modeling.meta_arch.retinanet import permute_to_N_HWA_K
+from detectron2.modeling.proposal_generator import proposal_utils, rpn
+from detectron2.modeling.proposal_generator.rpn import RPN
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor
+
+from fastanchors import AnchorGrid, just_above, proposals
+from fastanchors._arguments import working_dtype
+from fastanchors._takeover import Accelerated, Part, functions, own
+
+from .._shared import output_limit
+from . import needs, results
+from .conventions import coding_of, grid_of
+from .matching import match, matched
+
+_PROPOSALS = Part(
+    "decoding and NMS",
+    (
+        *needs.BOX_TRANSFORM,
+        own(RPN, "predict_proposals", "_decode_proposals"),
+        functions(rpn, "find_top_rpn_proposals"),
+        *needs.suppression(proposal_utils, "Boxes.clip", "Boxes.nonempty"),
+    ),
+)
+_ANCHORS = Part("anchors", (*_PROPOSALS.needs, own(RPN, "forward"), *needs.ANCHOR_GENERATOR))
+_MATCHING = Part("matching", (own(RPN, "label_and_sample_anchors"), *needs.matching(rpn)))
+
+
+class AcceleratedRPN(Accelerated, RPN):
+    """Proposals straight from the head's maps. Training's losses need the anchors laid out."""
+
+    stock = RPN
+    parts = (_ANCHORS, _PROPOSALS, _MATCHING)
+
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        gt_instances: list[Instances] | None = None,
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        if self.training or not self.takes(_ANCHORS):
+            return super().forward(images, features, gt_instances)
+        levels = [features[name] for name in self.in_features]
+        logits, deltas = self.rpn_head(levels)
+        grid = grid_of(self.anchor_generator, levels, logits, deltas, 1)
+        if grid and (found := self._propose(grid, logits, deltas, images.image_sizes)):
+            return found, {}
+        return super().predict_proposals(
+            self.anchor_generator(levels),
+            [permute_to_N_HWA_K(level, 1)[..., 0] for level in logits],
+            [permute_to_N_HWA_K(level, 4) for level in deltas],
+            images.image_sizes,
+        ), {}
+
+    def predict_proposals(
+        self,
+        anchors: list[Boxes],
+        pred_objectness_logits: list[Tensor],
+        pred_anchor_deltas: list[Tensor],
+        image_sizes: results.ImageSizes,
+    ) -> list[Instances]:
+        head = pred_objectness_logits, pred_anchor_deltas, image_sizes
+        if self.takes(_PROPOSALS) and (found := self._propose(Boxes.cat(anchors).tensor, *head)):
+            return found
+        return super().predict_proposals(anchors, *head)
+
+    @torch.no_grad()
+    def label_and_sample_anchors(
+        self, anchors: list[Boxes], gt_instances: list[Instances]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        if not self.takes(_MATCHING):
+            return super().label_and_sample_anchors(anchors, gt_instances)
+        joined, margin = Boxes.cat(anchors), self.anchor_boundary_thresh
+        sampled, objects = [], []
+        for truth in gt_instances:
+            best, labels = match(self.anchor_matcher, joined.tensor, truth.gt_boxes.tensor)
+            if margin >= 0:
+                labels.masked_fill_(~joined.inside_box(truth.image_size, margin), -1)
+            sampled.append(self._subsample_labels(labels))
+            objects.append(matched(truth.gt_boxes.tensor, best))
+        return sampled, objects
+
+    def _propose(
+        self,
+        anchors: AnchorGrid | Tensor,
+        logits: Sequence[Tensor],
+        deltas: Sequence[Tensor],
+        image_sizes: results.ImageSizes,
+    ) -> list[Instances] | None:
+        before, after = self.pre_nms_topk[self.training], self.post_nms_topk[self.training]
+        if not results.is_usual(self.nms_thresh, before, after):
+            return None
+        found = proposals(
+            logits,
+            deltas,
+            anchors,
+            coding_of(self.box2box_transform),
+            image_sizes,
+            top_k=before,
+            min_size=just_above(self.min_box_size, working_dtype(logits[0], deltas[0])),
+            iou_threshold=self.nms_thresh,
+            max_output=output_limit(after, logits),
+        )
+        images = results.per_image([found], [*logits, *deltas])
+        if images is None:
+            return None
+        dtype = logits[0].dtype
+        return [
+            Instances(
+                size, proposal_boxes=Boxes(rows.boxes), objectness_logits=rows.scores.to(dtype)
+            )
+            for rows, size in zip(images, image_sizes)
+        ]
