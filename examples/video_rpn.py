@@ -61,11 +61,14 @@ def rows(maps: list[Tensor], columns: int) -> Tensor:
 
 def rpn_loss(rpn: VideoRPN, output: VideoRPNOutput, tubes: Tensor) -> Tensor:
     anchors = fastanchors.grid_anchors(rpn.grid, [level.shape[2:] for level in output.objectness])
+    frames = rpn.grid.frames
     matches, _ = fastanchors.match_anchors(
-        anchors, tubes, 0.5, 0.4, force="low_quality", plus_one=True
+        anchors, tubes, 0.5, 0.4, force="low_quality", plus_one=True, frames=frames
     )
     matched, background = matches >= 0, matches == fastanchors.BACKGROUND
-    targets = fastanchors.encode_boxes(tubes[matches[matched]], anchors[matched], rpn.coding)
+    targets = fastanchors.encode_boxes(
+        tubes[matches[matched]], anchors[matched], rpn.coding, frames=frames
+    )
     logits = rows(output.objectness, 1)
     return (
         functional.softplus(-logits[matched]).mean()

@@ -17,7 +17,7 @@ from .engine import Detections, ImageDetections
 from .grid import AnchorGrid
 from .thresholds import just_above, just_below
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "BACKGROUND",

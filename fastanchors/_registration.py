@@ -131,4 +131,5 @@ def _savable(value: Any) -> Any:
 
 def with_derivative_of(formula: Tensor, result: Tensor) -> Tensor:
     """The values of a kernel's ``result``, with the derivatives of the same in plain torch."""
-    return result - (formula.detach() - formula).nan_to_num()
+    # Under nested transforms, the outer ones have given `result` a derivative already.
+    return result.detach() - (formula.detach() - formula).nan_to_num()

@@ -1,7 +1,7 @@
 """What the drop-ins for Detectron and its fork Detect-and-Track share.
 
-A side is ``x2 - x1 + 1`` throughout. Tubes of T frames need ``frames=T`` here; Detect-and-Track's own
-functions read T from the width, so its drop-in passes that on.
+A side is ``x2 - x1 + 1`` throughout. Tubes of T frames need ``frames=T`` here; Detect-and-Track's
+own functions read T from the width, so its drop-in passes that on.
 """
 
 from collections.abc import Callable, Sequence

@@ -17,7 +17,7 @@ def floating(boxes: Tensor) -> Tensor:
 def output_limit(limit: int | None, scores: Sequence[Tensor]) -> int | None:
     """``limit``, or None if an image has too few scores to exceed it.
 
-    The originals only slice by it, so users pass huge ones. ``detections`` allocates that many rows.
+    The originals only slice by it, so users pass huge ones, and a result has that many rows.
     """
     _arguments.refuse_tracing("the number of scores decides how results are cut")
     total = sum([level.numel() for level in scores])
@@ -44,7 +44,7 @@ def ssd_coding(variances: Sequence[float]) -> BoxCoding:
 
 
 def default_device() -> torch.device:
-    """SSD and RetinaFace pick the GPU by ``set_default_tensor_type``, which only a new tensor shows."""
+    """SSD and RetinaFace use ``set_default_tensor_type``, which only a new tensor shows."""
     return torch.empty(0).device
 
 

@@ -66,7 +66,7 @@ def test_coder(kind, golden, name):
     decoded = kind.give(data["out_decoded"])
     clipped = module.clip_tiled_boxes(decoded, (*args["im_shape"], 3))
     assert_identical(kind.take(clipped), data["out_clipped"])
-    assert_identical(kind.take(decoded), data["out_decoded"])
+    assert clipped is decoded
 
 
 @pytest.mark.parametrize("size", [(40, 90), (90, 40), (60, 60)])
@@ -75,7 +75,7 @@ def test_clip(kind, size, dtype):
     boxes = torch.arange(-30, 130, 5).view(8, 4).t().to(dtype)
     expected = boxes.clamp(min=0).minimum(torch.tensor(size[::-1] * 4) - 1)
     clipped = kind.take(detectron.clip_tiled_boxes(kind.give(boxes), np.array(size)))
-    assert_identical(clipped, expected.float() if dtype == torch.float16 else expected.double())
+    assert_identical(clipped, expected.to(dtype))
 
 
 def test_half_precision_areas_do_not_overflow(kind):

@@ -126,7 +126,7 @@ def test_takes_this_modules_generator_and_coder():
 
 
 def test_refuses_other_models():
-    with pytest.raises(TypeError, match="nothing in this Linear can be taken over.*torchvision"):
+    with pytest.raises(TypeError, match=r"nothing in this Linear can be taken over.*torchvision"):
         accelerate(nn.Linear(1, 1))
 
 

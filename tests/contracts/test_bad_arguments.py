@@ -82,7 +82,7 @@ BAD = {
     },
     "encode_boxes": {
         "boxes": [ones(5, 5), [[0, 0, 1, 1]] * 5],
-        "coding": [(BoxCoding.yolov5(), "kind")],
+        "coding": [(BoxCoding("corners", (1, 1), "yolov5"), "kind")],
     },
     "topk_per_level": {
         "scores": [[], ones(5), ones(1, 2, 3), [ones(1, 4), ones(2, 4)], maps(1) * 9, [None]],
@@ -113,7 +113,7 @@ BAD = {
     },
     "match_anchors": {
         "anchors": [ones(4), ones(5, 6), ones(2, 5, 4)],
-        "boxes": [ones(0), ones(3, 8), ones(3, 4).long()],
+        "boxes": [ones(4), ones(3, 8), ones(3, 4).long()],
         "high_threshold": [50, NAN],
         "low_threshold": [0.6, -0.1],
         "force": ["all", True, None],

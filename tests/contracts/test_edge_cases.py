@@ -90,7 +90,7 @@ def test_threshold_out_of_range(device, name, threshold):
         "nms": (boxes[0], scores[0]),
         "batched_nms": (boxes[0], scores[0], scores[0]),
         "nms_padded": (boxes, scores),
-        "proposals": (scores, boxes, None, BoxCoding.decoded(), (9, 9)),
+        "proposals": ([scores], boxes, None, BoxCoding.decoded(), (9, 9)),
     }[name]
     with pytest.raises(ValueError, match=rf"iou_threshold must be in \[0, 1\], got {threshold}"):
         run(device, name, *arguments, iou_threshold=threshold)

@@ -28,7 +28,9 @@ def test_reports_the_build_and_every_step_with_torch_alone():
     assert f"CPU kernels: {fastanchors.build_info().instruction_sets[-1]}" in run.stdout
     timed = re.findall(r"^(\w+(?: call)?) .* ms .* ms +\d+x$", run.stdout, re.MULTILINE)
     assert timed == ["priors", "decoding", "NMS", "one call"]
-    kept, candidates = map(int, re.search(r"(\d+) of (\d+) candidates", run.stdout).groups())
+    kept, candidates = map(
+        int, re.search(r"(\d+) of (\d+) cand", run.stdout.replace(",", "")).groups()
+    )
     assert 0 < kept < candidates
     assert f" {kept} detections" in run.stdout
 

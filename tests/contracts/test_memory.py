@@ -34,7 +34,7 @@ TOO_LARGE = {
     "decoding": lambda: fastanchors.decode_boxes(vast(2**39, 4), vast(2**39, 4), BoxCoding.ssd()),
     "top-k": lambda: fastanchors.topk_per_level([vast(1, 2**30)] * 2, 1),
     "boxes": lambda: fastanchors.nms(vast(2**31, 4), vast(2**31), 0.5),
-    "frames": lambda: fastanchors.nms(vast(1, 4 * (2**16 + 1)), vast(1), 0.5),
+    "frames": lambda: fastanchors.nms(vast(1, 4 * (2**16 + 1)), vast(1), 0.5, frames=2**16 + 1),
     "images": lambda: fastanchors.nms_padded(vast(2**31, 0, 4), vast(2**31, 0), 0.5),
     "padding": lambda: fastanchors.nms_padded(
         vast(2**10, 1, 4), vast(2**10, 1), 0, max_output=2**31 - 1
@@ -70,7 +70,9 @@ def test_sizes_beyond_the_limits_are_refused_at_once(name):
 
 @pytest.mark.parametrize("name", TOO_HUNGRY)
 def test_running_out_of_memory_raises(name):
-    with pytest.raises((MemoryError, RuntimeError), match=r"out of memory|bad_alloc"):
+    with pytest.raises(
+        (MemoryError, RuntimeError), match=r"DefaultCPUAllocator: can't allocate|bad_alloc"
+    ):
         memory.in_child(_under_a_cap, True, name)
 
 

@@ -45,7 +45,8 @@ def test_opcheck(name, where):
     arguments = to_device(call.arguments, torch.empty(0, device=where).device)
     if "device" in arguments:
         arguments["device"] = torch.device(where)
-    if not name.endswith("backward"):
+    # opcheck adds all results into the first, which fails for the integers of a match.
+    if not name.endswith("backward") and name != "match_anchors":
         arguments |= {
             k: map_tensors(needing_grad, v) for k, v in arguments.items() if "image" not in k
         }

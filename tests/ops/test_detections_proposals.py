@@ -52,7 +52,7 @@ def test_rows_and_decoded_tubes(device):
     options = {"top_k": 50, "feature_sizes": maps}
     check(device, "proposals", rows, deltas, grid, BoxCoding.torchvision(), SIZES, **options)
     tubes = scenes.boxes(scenes.seeded(4), 200, frames=2).view(2, 100, 8)
-    check(device, "proposals", rows[:, :100], tubes, None, BoxCoding.decoded(), SIZES, frames=2)
+    check(device, "proposals", [rows[:, :100]], tubes, None, BoxCoding.decoded(), SIZES, frames=2)
 
 
 def test_equals_torchvisions_rpn(device):

@@ -151,7 +151,7 @@ def _options(rng, images, count, classes):
         return maybe(rng, chance, int(math.exp(rng.uniform(-0.2, math.log(count * classes + 2)))))
 
     call = {
-        "activation": pick(rng, "none", "sigmoid", "softmax"),
+        "activation": pick(rng, "none", "sigmoid", "softmax" if classes > 1 else "sigmoid"),
         "iou_threshold": pick(rng, None, 0.0, 0.1, 0.3, 0.5, 0.5, 0.7, 1.0),
         "background": maybe(rng, 0.4 * (classes > 1), pick(rng, 0, -1, classes // 2)),
         "factor_mode": pick(rng, "product", "sqrt"),

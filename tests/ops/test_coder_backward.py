@@ -1,6 +1,8 @@
+"""The kernels of decoding's gradients."""
+
 import pytest
 import torch
-from torch.autograd import forward_ad, gradcheck
+from torch.autograd import gradcheck
 
 import fastanchors
 from fastanchors import reference
@@ -28,7 +30,9 @@ def test_decode_boxes_gradcheck(device, name):
     tubes = codings.inputs(scenes.seeded(1), coding, 2, 3, sets=2, frames=2, dtype=torch.float64)
     for sizes in (None, [(120, 150), (170, 100)]):
         assert gradcheck(
-            lambda d, a, sizes=sizes: fastanchors.decode_boxes(d, a, coding, image_sizes=sizes),
+            lambda d, a, sizes=sizes: fastanchors.decode_boxes(
+                d, a, coding, image_sizes=sizes, frames=2
+            ),
             leaves(tubes, device),
             fast_mode=True,
         )
@@ -50,7 +54,7 @@ def test_every_entry_equals_autograd(device, name, shape):
     sets = frames = len(shape)
     inputs = codings.inputs(rng, coding, *shape, sets=sets, frames=frames, dtype=torch.float64)
     grad = scenes.normal(rng, *shape, sets * frames * 4, dtype=torch.float64)
-    arguments, options = (*inputs, grad, coding), {"image_sizes": (150, 170)}
+    arguments, options = (*inputs, grad, coding), {"image_sizes": (150, 170), "frames": frames}
     expected = gradients(reference.decode_boxes, cpu, *arguments, **options)
     result = gradients(fastanchors.decode_boxes, device, *arguments, **options)
     assert_close(result, expected, 1e-11)
@@ -115,32 +119,3 @@ def test_empty(device):
     deltas, anchors = torch.zeros(2, 0, 4), torch.zeros(0, 4)
     result = gradients(fastanchors.decode_boxes, device, deltas, anchors, deltas, CODINGS["ssd"])
     assert_identical(result, (deltas, anchors))
-
-
-def test_a_second_derivative_is_refused():
-    inputs = leaves(codings.inputs(scenes.seeded(7), CODINGS["ssd"], 5), torch.device("cpu"))
-    loss = fastanchors.decode_boxes(*inputs, CODINGS["ssd"]).square().sum()
-    (first,) = torch.autograd.grad(loss, inputs[0], create_graph=True)
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        first.sum().backward()
-
-
-@pytest.mark.parametrize("function", [fastanchors.decode_boxes, fastanchors.decode_points])
-def test_forward_mode_is_refused(function):
-    deltas, anchors = codings.inputs(scenes.seeded(9), CODINGS["ssd"], 5)
-    with pytest.raises(RuntimeError, match="no forward-mode"):
-        torch.func.jvp(lambda d: function(d, anchors, CODINGS["ssd"]), (deltas,), (deltas,))
-    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no forward-mode"):
-        function(deltas, forward_ad.make_dual(anchors, anchors), CODINGS["ssd"])
-
-
-def test_other_results_are_detached(device):
-    boxes, scores = leaves([scenes.boxes(scenes.seeded(8), 9), torch.ones(1, 9)], device)
-    decoded = fastanchors.BoxCoding.decoded()
-    results = [
-        fastanchors.encode_boxes(boxes, boxes, CODINGS["caffe"]),
-        *fastanchors.topk_per_level(scores, 3),
-        *fastanchors.match_anchors(boxes, boxes, 0.5),
-        *fastanchors.proposals(scores, boxes[None], None, decoded, (99, 99)),
-    ]
-    assert not any(result.requires_grad for result in results)

@@ -1,0 +1,47 @@
+"""The package's imports point one way, and a framework is imported only for its own models."""
+
+import ast
+import graphlib
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import fastanchors
+
+PACKAGE = Path(fastanchors.__file__).parent
+
+
+def imports(node):
+    """All that run, inside functions too."""
+    if isinstance(node, (ast.Import, ast.ImportFrom)):
+        yield node
+    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        for child in ast.iter_child_nodes(node):
+            yield from imports(child)
+
+
+def test_there_is_no_cycle():
+    files = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {name: set() for name in files}
+    for name, path in files.items():
+        home = name if path.stem == "__init__" else name.rpartition(".")[0]
+        for node in imports(ast.parse(path.read_text())):
+            for alias in node.names:
+                base = alias.name
+                if isinstance(node, ast.ImportFrom):
+                    base = importlib.util.resolve_name("." * node.level + (node.module or ""), home)
+                graph[name].add(inner if (inner := f"{base}.{alias.name}") in files else base)
+    assert "fastanchors.conventions" in graph["fastanchors.grid"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_framework_comes_with_the_package():
+    code = "import sys, fastanchors; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True)
+    assert not {*fastanchors._frameworks.MODULES, "torch._dynamo"} & set(loaded.split())
