@@ -96,9 +96,9 @@ def is_exporting() -> bool:
     return torch.jit.is_tracing() or torch.onnx.is_in_onnx_export()
 
 
-def take_over(host: Any, accelerated: type[Accelerated]) -> None:
+def take_over(host: Any, accelerated: Any) -> None:
     if not isinstance(host, Accelerated):
-        host.__class__ = _subclass(type(host), accelerated)
+        host.__class__ = _subclass(host.__class__, accelerated)
 
 
 def give_back(host: Any) -> None:
@@ -216,6 +216,6 @@ def _subclass(kind: type, accelerated: type[Accelerated]) -> type:
     return type(kind.__name__, (kind, accelerated), namespace)
 
 
-def _new(kind: type, accelerated: type[Accelerated]) -> Any:
+def _new(kind: type, accelerated: Any) -> Any:
     """Pickles name this function."""
     return object.__new__(_subclass(kind, accelerated))

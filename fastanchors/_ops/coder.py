@@ -134,7 +134,7 @@ def _register_decoder(op: Any, backward_op: Any, width: int, in_torch: register.
         def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
             deltas, anchors, _ = ctx.saved_tensors
             if torch.is_grad_enabled() or _arguments.is_transformed():
-                _, pull = torch.func.vjp(lambda *x: formula(*x, ctx.given), deltas, anchors)  # type: ignore[misc]
+                pull = torch.func.vjp(lambda d, a: formula(d, a, ctx.given), deltas, anchors)[1]
                 return *pull(grad), None, None
             wanted = ctx.needs_input_grad[1]
             of_deltas, of_items = backward_op(grad, wanted, deltas, anchors, *ctx.given.values())

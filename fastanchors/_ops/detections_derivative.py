@@ -29,23 +29,24 @@ def _derivative(
     slots = given["anchors_per_cell"] or own_slots(scores, deltas, width)
     # Padding reads a row of zeros after the last, so a bad row of the head spoils no gradient.
     real = indices >= 0
+    images = torch.arange(indices.shape[0], device=indices.device).unsqueeze(1)
 
     def kept(rows: Tensor) -> Tensor:
         rows = torch.constant_pad_nd(rows, (0, 0, 0, 1))
-        return rows.take_along_dim(indices.where(real, rows.shape[1] - 1).unsqueeze(2), 1)
+        return rows.expand(indices.shape[0], -1, -1)[images, indices]
 
     classes = labels.clamp(min=0).unsqueeze(2)
     logits = kept(joined_rows(scores, slots, dtype))
     if given["activation"] != "softmax":
-        logits = logits.take_along_dim(classes, 2)
+        logits = logits.gather(2, classes)
     factor = kept(joined_rows(factors, slots, dtype)) if factors else None
     probabilities = activated(logits, factor, given["activation"], given["factor_mode"])
     if given["activation"] == "softmax":
-        probabilities = probabilities.take_along_dim(classes, 2)
+        probabilities = probabilities.gather(2, classes)
 
     steps = in_frames(kept(joined_rows(deltas, slots, dtype)), width)
     if steps.shape[2] > 1:
-        steps = steps.take_along_dim(classes.unsqueeze(3), 2)
+        steps = steps.gather(2, classes.unsqueeze(3).expand(-1, -1, 1, width))
     if coding.anchor_form == "none":
         coding = dataclasses.replace(coding, anchor_form="points")
         anchors = boxes.new_zeros(1, 1, 2 * frames)

@@ -77,7 +77,9 @@ def _derivative(
     if boxes.shape[-2] == 0:
         return matches, ious
     best, _ious = ops._match_anchors.default(anchors, boxes, 0.0, 0.0, "none", plus_one)
-    partners = boxes.take_along_dim(best.clamp(min=0).unsqueeze(-1), -2)
+    partners = boxes.gather(
+        -2, best.clamp(min=0).unsqueeze(-1).expand(*best.shape, boxes.shape[-1])
+    )
     # An anchor that overlaps nothing may be non-finite, and must not spoil a gradient.
     live = (ious > 0).unsqueeze(-1)
     formula = paired_iou(anchors.where(live, 0), partners.where(live, 0), plus_one)

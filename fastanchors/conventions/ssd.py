@@ -109,7 +109,7 @@ def ssd_cells(
     if larger:
         each_level(larger, "max_sizes")
     height, width = image
-    cells = []
+    cells: list[list[Row]] = []
     for level, given in enumerate(each_level(aspect_ratios, "aspect_ratios")):
         w, h = smaller[level] / width, smaller[level] / height
         sizes = [(w, h)]
