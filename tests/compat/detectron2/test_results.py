@@ -99,6 +99,23 @@ def test_boxes_shared_by_the_classes():
     assert_same_instances(detect(model), detect(stock))
 
 
+def test_the_sigmoid_scores_of_later_revisions():
+    model, stock = pair("faster")
+    model.roi_heads.box_predictor.use_sigmoid_ce = True
+    stock.roi_heads.box_predictor.predict_probs = lambda head, regions: (
+        head[0].sigmoid().split([len(image) for image in regions])
+    )
+    assert_same_instances(detect(model), detect(stock))
+
+
+@pytest.mark.parametrize("family", ["faster", "retinanet"])
+def test_under_torch_compile(family):
+    model, stock = pair(family)
+    for each in (model, stock):
+        each.backbone.forward = torch.compiler.disable(each.backbone.forward)  # to save time
+    assert_same_instances(detect(torch.compile(model, backend="eager")), detect(stock))
+
+
 def test_a_head_with_too_many_anchors_is_still_an_error():
     for model in pair("faster"):
         head = model.proposal_generator.rpn_head
