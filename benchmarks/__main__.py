@@ -6,16 +6,20 @@ The exit status is non-zero if a case fails or its results disagree, but not if 
 import argparse
 import re
 import sys
+import time
 import traceback
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from . import machine, record
 from .case import Case, Settings
-from .cases import SUITES, suite_cases
-from .measure import Result, measure
-from .record import Record
-from .table import table, worst_first
+from .cases import PUBLISHED, SUITES, suite_cases, threads
+from .measure import measure
+from .models import Family, measure_family
+from .result import Result
+from .table import all_times, table, worst_first
 
 
 def main() -> int:
@@ -25,45 +29,76 @@ def main() -> int:
         parser.error("--threads and --seconds must be positive")
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch sees none")
-    if options.docs and (options.k.pattern or options.ours_only or options.threads > 1):
-        parser.error("--docs takes whole suites, with their peers, on one thread")
+    if options.docs and (options.ours_only or options.threads > 1):
+        parser.error("--docs takes results with their peers, on one thread")
+    if not options.widest:
+        machine.hold_to_avx2()
     settings = Settings(
         options.device, options.threads, options.seed, options.ours_only, options.seconds
     )
-    chosen = {
-        suite: cases
-        for suite in (SUITES if "all" in options.suite else options.suite)
-        if (cases := [c for c in suite_cases(suite, settings) if options.k.search(c.name)])
-    }
-    if not chosen:
-        parser.error(f"no case of {', '.join(options.suite)} matches {options.k.pattern!r}")
-    if options.list:
-        print("\n".join(f"{s}: {case.name}" for s, cases in chosen.items() for case in cases))
-        return 0
+    prefix = "" if settings.device == "cpu" else "cuda "
+    suites = options.suite or (PUBLISHED if options.docs and not prefix else ["targets"])
+    hardware, versions = machine.hardware(settings.device), machine.versions()
+    known: record.Record = {}
     if options.docs:
-        from .report import publish  # it alone needs matplotlib
-    record = Record.begin(settings)
-    print(record.heading())
-    for suite, cases in chosen.items():
-        results = [_run(case, settings) for case in cases]
-        record.suites[suite] = worst_first(results) if suite == "wide" else results
-        print(f"\n{suite}\n\n{table(record.suites[suite])}", flush=True)
+        from . import report  # it alone needs matplotlib
+
+        if unpublished := [suite for suite in suites if prefix + suite not in report.BLOCKS]:
+            parser.error(f"the docs have no table for {prefix}{unpublished[0]}")
+        known = {s: run for s, run in report.published().items() if run.hardware == hardware}
+    if not options.list:
+        print(f"{hardware}; threads: {settings.threads}; seed: {settings.seed}; {versions}")
+    measured: record.Record = {}
+    matched = False
+    # A suite is listed only when its turn comes, since importing a framework changes the process.
+    for suite in (suite for suite in SUITES if suite in suites):
+        listed = suite_cases(suite, settings)
+        rows = [row for row in listed if options.k.search(row.name)]
+        matched = matched or bool(rows)
+        if options.list or not rows:
+            print("".join(f"{suite}: {row.name}\n" for row in rows), end="")
+            continue
+        start, key = time.perf_counter(), prefix + suite
+        main_table = known["targets"].results if suite == "threads" and "targets" in known else []
+        results = [_run(row, settings, main_table) for row in rows]
+        shown = worst_first(results) if suite == "wide" else results
+        print(f"\n{suite}, in {time.perf_counter() - start:.0f} s\n\n{table(shown)}", flush=True)
+        measured[key] = record.Run(hardware, versions, results)
+        by_name = {r.name: r for r in [*(known[key].results if key in known else []), *results]}
+        merged = [by_name[row.name] for row in listed if row.name in by_name]
+        known[key] = record.Run(hardware, versions, merged)
         if options.json:
-            record.save(options.json)
-    failed = any(result.failure for results in record.suites.values() for result in results)
-    if options.docs:
-        publish(record)
-    return int(failed)
+            record.save(measured, options.json)
+        if options.docs:
+            report.publish({key: known[key]})
+    if not matched:
+        parser.error(f"no case of {', '.join(suites)} matches {options.k.pattern!r}")
+    return int(any(result.failure for run in measured.values() for result in run.results))
 
 
-def _run(case: Case, settings: Settings) -> Result:
+def _run(row: Case | Family, settings: Settings, main_table: list[Result]) -> Result:
+    """A row whose one-thread time is not the ``main_table``'s gets one more try, then no ratio."""
+    for _ in range(2):
+        result = _measured(row, settings)
+        if not (reason := threads.disagreement(result, main_table)):
+            return result
+    verdicts = [replace(verdict, ratio=None) for verdict in result.verdicts]
+    return replace(result, verdicts=verdicts, notes=[*result.notes, reason])
+
+
+def _measured(row: Case | Family, settings: Settings) -> Result:
     """An error in one case must not cost the run the others' results."""
-    print(f"... {case.name}", file=sys.stderr, flush=True)
+    start = time.perf_counter()
+    print(f"{row.name} ... ", end="", file=sys.stderr, flush=True)
     try:
-        return measure(case, settings)[0]
+        result = (
+            measure_family(row, settings) if isinstance(row, Family) else measure(row, settings)[0]
+        )
     except Exception as error:
         traceback.print_exc()
-        return Result(case.name, failure=repr(error))
+        result = Result(row.name, failure=f"{type(error).__name__}: {error}".splitlines()[0])
+    print(f"{time.perf_counter() - start:.1f} s: {all_times(result)}", file=sys.stderr, flush=True)
+    return result
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -77,9 +112,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("-k", type=_pattern, default="", metavar="PATTERN", help="a regex for the cases' names")
-    add("--suite", nargs="+", choices=[*SUITES, "all"], default=["targets"])
+    add(
+        "--suite", nargs="+", choices=SUITES, help="by default targets, or with --docs all but wide"
+    )
     add("--threads", type=int, default=1, help="for every runtime (default: 1)")
     add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--widest", action="store_true", help="use AVX-512 where there is one, not AVX2")
     add("--seed", type=int, default=0, help="of the scenes, and of the wide suite's shapes")
     add("--seconds", type=float, default=Settings.seconds, help="of timing per contender")
     add("--json", type=Path, metavar="FILE", help="also write the results there")

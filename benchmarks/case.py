@@ -1,7 +1,6 @@
 """What a benchmark case is made of."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -9,33 +8,41 @@ from typing import Any, TypeAlias
 import torch
 
 Call: TypeAlias = Callable[[], Any]
+View: TypeAlias = Callable[[Any], Any]
 Agreement: TypeAlias = Callable[[Any, Any], float]
+Inputs: TypeAlias = Sequence[Sequence[Any]]
 
 OURS = "ours"
-REFERENCE = "reference"
-FLOOR = "floor"
-FASTEST = "fastest peer"
+FLOOR = "the floor"
+STRONGEST = "the strongest peer"
 TORCHVISION = "torchvision"
+STOCK = "stock"
+ONE_THREAD = "one thread"
 
 NOT_SLOWER = 0.95  # the ratio that equal work reaches in spite of the clock's noise
 
 
 class Unavailable(Exception):
-    """A peer or a data file is absent. The table shows it as not run."""
+    """A peer, a framework or a data file is absent. The table shows it as not run."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The choices of one run."""
+    """The choices of one run. ``inputs`` is the most that a stream may have."""
 
     device: str = "cpu"
     threads: int = 1
     seed: int = 0
     ours_only: bool = False
     seconds: float = 0.2
+    inputs: int = 64
 
     def generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(self.seed)
+
+
+def unchanged(result: Any) -> Any:
+    return result
 
 
 @dataclass(frozen=True)
@@ -43,33 +50,31 @@ class Contender:
     """One way to do a case's work.
 
     Attributes:
-        call: what is checked and, without a ``stream``, timed.
-        view: brings its result into the form in which results are compared. It is not timed.
-        threads: torch's thread count during the call, if not the run's.
-        capturable: whether a CUDA graph can hold the call.
-        stream: is timed in place of ``call``: the same on another input each time.
+        calls: one for each input of the case's stream, in the stream's order.
+        view: brings a result into the form in which results are compared. It is not timed.
+        threads: torch's thread count during a call, if not the run's.
+        capturable: whether a CUDA graph can hold the calls.
     """
 
-    call: Call
-    view: Callable[[Any], Any] = lambda result: result
+    calls: Sequence[Call]
+    view: View = unchanged
     threads: int | None = None
     capturable: bool = False
-    stream: Call | None = None
 
     @classmethod
-    def cycling(
+    def over(
         cls,
         function: Callable[..., Any],
-        inputs: Sequence[Sequence[Any]],
-        view: Callable[[Any], Any] = lambda result: result,
+        inputs: Iterable[Sequence[Any]],
+        view: View = unchanged,
+        capturable: bool = False,
     ) -> "Contender":
-        """``function`` on each of ``inputs`` in turn, since a processor can learn a small one."""
-        results = itertools.starmap(function, itertools.cycle(inputs))
-        return cls(partial(function, *inputs[0]), view, stream=partial(next, results))
+        """``function(*arguments)`` for each of the ``inputs``."""
+        return cls([partial(function, *each) for each in inputs], view, capturable=capturable)
 
-    @property
-    def timed(self) -> Call:
-        return self.stream or self.call
+    def first(self) -> Any:
+        """The result on the stream's first input."""
+        return self.calls[0]()
 
 
 Peers: TypeAlias = dict[str, Callable[[], Contender]]
@@ -77,25 +82,27 @@ Peers: TypeAlias = dict[str, Callable[[], Contender]]
 
 @dataclass(frozen=True)
 class Target:
-    """``against`` takes at least ``ratio`` times as long as we do, in wall or in GPU time."""
+    """We are at least ``ratio`` times as fast as ``against``, in wall or in GPU time."""
 
     ratio: float
-    against: str = FASTEST
+    against: str = STRONGEST
     gpu: bool = False
 
 
 @dataclass(frozen=True)
 class Work:
-    """A case's inputs, bound to everything that runs on them.
+    """A case's stream of inputs, bound to everything that runs on it.
 
     Attributes:
         ours: the call that a user makes.
-        scene: how full the input is: candidates and kept boxes.
+        scene: how full the first input is: candidates and kept boxes.
         agreement: the share of two results that is the same.
-        peers: each peer's set-up, which may raise :class:`Unavailable`.
-        reference: the same call on ``fastanchors.reference``, where that is not too slow.
-        expected: a known result: a trained detector's own, or on a GPU the CPU's.
-        tied_agreement: replaces ``agreement`` for peers where the order of equal scores decides.
+        peers: each peer's set-up, which does any compiling and may raise :class:`Unavailable`.
+            The first is the code that users have now.
+        reference: ``fastanchors.reference`` on the first input, where that is not too slow.
+        expected: the first input's known result: a trained detector's own, or the CPU's.
+        tied_agreement: replaces ``agreement`` for peers, and holds them to the first input alone,
+            where the order of equal scores decides.
         yardsticks: timed but not compared: the floor, or our own call on other inputs.
         targets: the ratios to reach.
         gpu_limit: the most seconds of GPU time that our call may take.

@@ -2,18 +2,19 @@
 
 import pytest
 
+from . import machine
 from .case import Settings
 from .cases import SUITES, suite_cases
-from .measure import Result
-from .record import Record
+from .result import Result
 from .table import table
 
 _RESULTS = pytest.StashKey[list[Result]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    suites = [suite for suite in SUITES if suite != "models"]
     parser.addoption(
-        "--suite", action="append", choices=list(SUITES), help="benchmark suite (default: targets)"
+        "--suite", action="append", choices=suites, help="benchmark suite (default: targets)"
     )
 
 
@@ -34,4 +35,4 @@ def pytest_terminal_summary(
 ) -> None:
     if rows := config.stash.get(_RESULTS, []):
         terminalreporter.section("ratios")
-        terminalreporter.write_line(f"{Record.begin(Settings()).heading()}\n\n{table(rows)}")
+        terminalreporter.write_line(f"{machine.hardware('cpu')}\n\n{table(rows)}")

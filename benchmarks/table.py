@@ -1,30 +1,26 @@
-"""The table of ratios, in Markdown that also reads well in a terminal."""
+"""The tables, in Markdown that also reads well in a terminal. A larger ratio is always better."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
-from .case import FLOOR, OURS, REFERENCE, TORCHVISION
-from .measure import Result, Verdict
+from .case import FLOOR, OURS, STOCK
+from .result import Result, Verdict
 
-_OWN_COLUMN = (OURS, TORCHVISION, REFERENCE, FLOOR)
+MET, MISSED, FAILED, NOT_RUN, NOT_JUDGED = "met", "MISSED", "FAILED", "not run", "not judged"
 
 
 def table(results: Sequence[Result], shown: Sequence[Result] | None = None) -> str:
-    """A row for each result, then a count and the notes.
-
-    With ``shown``, only those get a row, without the reference and the slower of the other peers.
-    """
-    rows = [_cells(result) for result in (results if shown is None else map(_brief, shown))]
-    verdicts = [_outcome(result) for result in results]
-    counts = ", ".join(f"{verdicts.count(kind)} {kind}" for kind in dict.fromkeys(verdicts))
-    return "\n".join([markdown(rows), "", f"Times in ms. Cases: {counts}.", *_notes(results)])
+    """A row for each result, or for each of those ``shown``, then a count and the notes of all."""
+    rows = [_cells(result) for result in (results if shown is None else shown)]
+    outcomes = [outcome(result) for result in results]
+    counts = ", ".join(f"{outcomes.count(kind)} {kind}" for kind in dict.fromkeys(outcomes))
+    return "\n\n".join(filter(None, [markdown(rows), f"All rows: {counts}.", _notes(results)]))
 
 
 def markdown(rows: Sequence[dict[str, str]]) -> str:
     """Rows by column title, without the columns that are empty throughout."""
-    titles = list(dict.fromkeys(title for row in rows for title in row))
-    columns = [[title, *(row[title] for row in rows)] for title in titles]
+    titles = dict.fromkeys(title for row in rows for title in row)
+    columns = [[title, *(row.get(title, "") for row in rows)] for title in titles]
     columns = [column for column in columns if any(column[1:])]
     for column in columns:
         width = max(map(len, column))
@@ -33,7 +29,7 @@ def markdown(rows: Sequence[dict[str, str]]) -> str:
 
 
 def worst_first(results: Sequence[Result]) -> list[Result]:
-    return sorted(results, key=lambda r: 0 if r.failure else r.margin() or float("inf"))
+    return sorted(results, key=lambda r: 0 if r.failure else r.margin() or math.inf)
 
 
 def figure(value: float) -> str:
@@ -41,54 +37,67 @@ def figure(value: float) -> str:
     return f"{value:,.{max(2 - math.floor(math.log10(value)), 0)}f}"
 
 
-def _brief(result: Result) -> Result:
-    hidden = {REFERENCE, *result.other_peers()[1:]} - {v.against for v in result.verdicts}
-    return replace(result, times={n: t for n, t in result.times.items() if n not in hidden})
+def milliseconds(seconds: float) -> str:
+    return f"{figure(seconds * 1000)} ms"
+
+
+def against(result: Result, peer: str) -> str:
+    return f"{figure(result.speed_up(peer))}x {peer}" if peer in result.times else ""
+
+
+def reached(verdict: Verdict) -> str:
+    ratio = "not measured against" if verdict.ratio is None else f"{figure(verdict.ratio)}x"
+    return f"{ratio} {verdict.against} (target {verdict.target:.3g}x)"
+
+
+def all_times(result: Result) -> str:
+    """Every contender's, fastest first."""
+    order = sorted(result.times, key=result.times.__getitem__)
+    return ", ".join(f"{name} {milliseconds(result.times[name])}" for name in order)
+
+
+def outcome(result: Result) -> str:
+    if result.failure:
+        return FAILED
+    if not result.times:
+        return NOT_RUN
+    margin = result.margin()
+    if margin is not None and margin < 1:
+        return MISSED
+    judged = result.verdicts and all(verdict.ratio is not None for verdict in result.verdicts)
+    return MET if judged else NOT_JUDGED
 
 
 def _cells(result: Result) -> dict[str, str]:
-    def ms(name: str) -> str:
-        return figure(result.times[name] * 1000) if name in result.times else ""
-
-    others = sorted(set(result.times) - set(_OWN_COLUMN), key=result.times.__getitem__)
+    """Every row has every title, so that the columns keep their order."""
+    times, is_model = result.times, bool(result.outside)
     return {
-        "case": result.name,
-        "scene": result.scene,
-        OURS: ms(OURS),
-        TORCHVISION: ms(TORCHVISION),
-        "others": ", ".join(f"{name} {ms(name)}" for name in others),
-        REFERENCE: ms(REFERENCE),
-        FLOOR: ms(FLOOR),
-        "GPU time": ", ".join(f"{n} {figure(t * 1000)}" for n, t in result.gpu_times.items()),
-        "ratio (target)": ", ".join(_ratio(verdict) for verdict in result.verdicts),
-        "result": _outcome(result),
+        "Work": result.name,
+        "Input": result.scene,
+        "Our time": milliseconds(times[OURS]) if times and not is_model else "",
+        "Speed against the usual code": "" if is_model else against(result, result.usual),
+        "Against the strongest peer": "" if is_model else against(result, result.strongest()),
+        "Share of the floor's speed": f"{result.speed_up(FLOOR):.0%}" if FLOOR in times else "",
+        "GPU time": ", ".join(f"{n} {milliseconds(t)}" for n, t in result.gpu_times.items()),
+        "Whole call, stock -> accelerated": _gain(times) if is_model else "",
+        "Outside the layers": _gain(result.outside) if is_model else "",
+        "Host waits": f"{result.waits[STOCK]} -> {result.waits[OURS]}" if is_model else "",
+        "Speed against the target": "; ".join(map(reached, result.verdicts)),
+        "Result": outcome(result),
     }
 
 
-def _ratio(verdict: Verdict) -> str:
-    ratio = "?" if verdict.ratio is None else f"{figure(verdict.ratio)}x"
-    return f"{ratio} {verdict.against} ({verdict.target:.3g})"
+def _gain(times: dict[str, float]) -> str:
+    ratio = figure(times[STOCK] / times[OURS])
+    return f"{figure(times[STOCK] * 1000)} -> {milliseconds(times[OURS])}, {ratio}x"
 
 
-def _outcome(result: Result) -> str:
-    if result.failure:
-        return "FAILED"
-    if not result.times:
-        return "not run"
-    margin = result.margin()
-    if margin is not None and margin < 1:
-        return "MISSED"
-    judged = result.verdicts and all(verdict.ratio is not None for verdict in result.verdicts)
-    return "met" if judged else "not judged"
-
-
-def _notes(results: Sequence[Result]) -> list[str]:
+def _notes(results: Sequence[Result]) -> str:
     cases: dict[str, list[str]] = {}
     for result in results:
         for note in filter(None, [result.failure, *result.notes]):
             cases.setdefault(note, []).append(result.name)
-    lines = [
-        f"- {note} ({'; '.join(names) if len(names) <= 3 else f'{len(names)} cases'})"
+    return "\n".join(
+        f"- {'; '.join(names) if len(names) <= 3 else f'{len(names)} rows'}: {note}."
         for note, names in cases.items()
-    ]
-    return ["", *lines] if lines else []
+    )

@@ -3,13 +3,15 @@
 A case fails if its results disagree, never for its speed.
 """
 
+import itertools
 from dataclasses import asdict
 from typing import Any
 
 import pytest
 
 from .case import Case, Settings
-from .measure import Result, measure
+from .measure import measure
+from .result import Result
 
 
 @pytest.mark.benchmark(max_time=Settings.seconds, min_rounds=3)
@@ -20,4 +22,5 @@ def test_case(case: Case, benchmark: Any, results: list[Result]) -> None:
     if work is None:
         pytest.skip("; ".join(result.notes))
     benchmark.extra_info.update(asdict(result))
-    benchmark(work.ours.timed)
+    calls = itertools.cycle(work.ours.calls)
+    benchmark(lambda: next(calls)())

@@ -1,9 +1,11 @@
 """The clocks."""
 
 import gc
+import itertools
+import math
 import statistics
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator, Mapping
 
 import torch
 
@@ -11,26 +13,31 @@ from .case import Call, Contender, Settings
 
 _ROUNDS = 15
 _FEWEST_ROUNDS = 3
-_SLOW = 1.0  # seconds a call; timed once, unless all contenders are that slow
-_POOL_REST = 0.2  # seconds for one runtime's idle threads to stop spinning
+_SLOW = 1.0  # seconds a call, above which one call is enough
+_POOL_REST = 0.1  # seconds for one runtime's idle threads to stop spinning
 _GRAPH_CALLS = 10
 
 
 def wall_times(
-    contenders: dict[str, Contender], settings: Settings, peers: Collection[str] = ()
+    contenders: Mapping[str, Contender],
+    settings: Settings,
+    peers: Collection[str] = (),
+    first_times: Mapping[str, float] | None = None,
 ) -> dict[str, float]:
     """Seconds a call, as the median over short rounds. Every contender has been called before.
 
     Contenders take turns, so that a drift of the machine hits all alike. On more than one thread
-    each of the ``peers`` runs on its own, as the pools of two runtimes spin against each other.
+    each runs on its own, as a pool of threads that spins disturbs whatever runs next.
+    On the CPU, a slow peer keeps the time of its first call.
     """
+    known = first_times if first_times and settings.device == "cpu" else {}
+    times = {name: known[name] for name in peers if known.get(name, 0) > _SLOW}
+    rest = {name: each for name, each in contenders.items() if name not in times}
     if settings.threads == 1:
-        return _interleaved(contenders, settings)
-    own = {name: each for name, each in contenders.items() if name not in peers}
-    times = {}
-    for group in [own, *({name: contenders[name]} for name in peers)]:
+        return times | _interleaved(rest, settings)
+    for name, contender in rest.items():
         time.sleep(_POOL_REST)
-        times.update(_interleaved(group, settings))
+        times |= _interleaved({name: contender}, settings)
     return times
 
 
@@ -40,58 +47,64 @@ def gpu_time(contender: Contender) -> float:
     A capturable call is replayed from a graph, which leaves the host out. Any other call is
     timed as it runs, so its time includes the gaps in which the GPU waits for the host.
     """
-    run = contender.timed
-    calls = 1
+    runs, calls = itertools.cycle(contender.calls), 1
     if contender.capturable:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            for _ in range(_GRAPH_CALLS):
-                contender.call()
-        run, calls = graph.replay, _GRAPH_CALLS
+            for call in itertools.islice(runs, _GRAPH_CALLS):
+                call()
+        runs, calls = itertools.cycle([graph.replay]), _GRAPH_CALLS
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     samples: list[float] = []
     while len(samples) < _ROUNDS and sum(samples) < _SLOW:
         start.record()
-        run()
+        next(runs)()
         end.record()
         end.synchronize()
         samples.append(start.elapsed_time(end) / 1000)
     return statistics.median(samples) / calls
 
 
-def _interleaved(contenders: dict[str, Contender], settings: Settings) -> dict[str, float]:
-    first = {name: _sample(contender, 1, settings) for name, contender in contenders.items()}
-    all_slow = min(first.values()) > _SLOW
-    samples = {name: [seconds] for name, seconds in first.items()}
-    for done in range(1, _ROUNDS):
+def _interleaved(contenders: Mapping[str, Contender], settings: Settings) -> dict[str, float]:
+    # The first input is the one that the check has just left in the caches.
+    streams = {
+        name: itertools.islice(itertools.cycle(each.calls), 1, None)
+        for name, each in contenders.items()
+    }
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    spent = dict.fromkeys(contenders, 0.0)
+    for done in range(_ROUNDS):
         for name, contender in contenders.items():
-            latest = samples[name][-1]
-            fewest = _FEWEST_ROUNDS if latest < _SLOW or all_slow else 0
-            if done < fewest or (done + 1) * latest < settings.seconds:
-                calls = max(int(settings.seconds / _ROUNDS / latest), 1)
-                samples[name].append(_sample(contender, calls, settings))
-    return {name: statistics.median(times) for name, times in samples.items()}
+            calls = 1
+            if done:
+                latest = samples[name][-1]
+                if latest > _SLOW or (done >= _FEWEST_ROUNDS and spent[name] > settings.seconds):
+                    continue
+                calls = _calls_in_round(latest, len(contender.calls), settings.seconds)
+            torch.set_num_threads(contender.threads or settings.threads)
+            seconds = _seconds(itertools.islice(streams[name], calls), settings.device)
+            spent[name] += seconds
+            samples[name].append(seconds / calls)
+    return {name: statistics.median(times[1:] or times) for name, times in samples.items()}
 
 
-def _sample(contender: Contender, calls: int, settings: Settings) -> float:
-    torch.set_num_threads(contender.threads or settings.threads)
-    call = contender.timed
-    if settings.device != "cpu":
+def _calls_in_round(each: float, inputs: int, seconds: float) -> int:
+    """Whole passes over the stream where time allows, so that all rounds see the same inputs."""
+    calls = max(int(seconds / _ROUNDS / each), 1)
+    return math.ceil(calls / inputs) * inputs if each * inputs < seconds else calls
+
+
+def _seconds(calls: Iterator[Call], device: str) -> float:
+    on_gpu = device != "cpu"
+    if on_gpu:
         torch.cuda.synchronize()
-        call = _waiting(call)
     gc.disable()
     try:
         start = time.perf_counter()
-        for _ in range(calls):
+        for call in calls:
             call()
-        return (time.perf_counter() - start) / calls
+            if on_gpu:
+                torch.cuda.synchronize()
+        return time.perf_counter() - start
     finally:
         gc.enable()
-
-
-def _waiting(call: Call) -> Callable[[], None]:
-    def run() -> None:
-        call()
-        torch.cuda.synchronize()
-
-    return run

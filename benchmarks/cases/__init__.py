@@ -1,19 +1,19 @@
 """The suites: which cases there are, and each one's target."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import torch
 
-from .. import scenes
+from .. import frameworks, scenes
 from ..case import FLOOR, TORCHVISION, Case, Settings, Target, Work, case
-from ..peers import openvino, plain
-from ..scenes import Pyramid
-from . import anchors, coder, engine, matching, models, nms, threads, topk, trained, wide, yolo
+from ..models import Family
+from ..peers import compiled, openvino, select_first
+from . import anchors, coder, engine, growth, matching, nms, threads, topk, trained, wide, yolo
 
 
 def _aim(row: Case, *targets: Target, gpu_limit: float | None = None) -> Case:
-    """Without this, a case's target is to be no slower than the fastest peer."""
+    """Without this, a case's target is to be no slower than the strongest peer."""
 
     def build(settings: Settings) -> Work:
         return replace(row.build(settings), targets=targets, gpu_limit=gpu_limit)
@@ -24,30 +24,30 @@ def _aim(row: Case, *targets: Target, gpu_limit: float | None = None) -> Case:
 def _cpu_targets() -> Iterator[Case]:
     fast = Target(25, TORCHVISION)
     yield _aim(case("priors, SSD300", anchors.ssd_priors), Target(40, TORCHVISION))
-    yield _aim(case("anchors, FPN 800x1344", anchors.pyramid_anchors, Pyramid.rpn()), fast)
+    yield _aim(case("anchors, FPN 800x1344", anchors.pyramid_anchors), fast)
     for count in (8_732, 268_569):
-        yield _aim(case(f"decode {count:,}", coder.decode, count), Target(4, coder.COMPILED))
-    yield _aim(case("top-k", topk.top_k), Target(8, plain.NAME))
+        yield _aim(case(f"decode {count:,}", coder.decode, count), Target(4, compiled.NAME))
+    yield _aim(case("top-k", topk.top_k), Target(8))
     yield _aim(case("NMS 100", nms.nms, 100), Target(6, TORCHVISION))
     for count, ratio in ((1_000, 5), (5_000, 5), (10_000, 5), (30_000, 15), (100_000, 15)):
         yield _aim(case(f"NMS {count:,}", nms.nms, count), Target(ratio))
-    yield _aim(case("NMS 1,000, one input repeated", nms.nms, 1000, repeated=True), Target(5))
-    yield _aim(case("NMS 1,000,000", nms.nms_growth, 1_000_000), Target(1 / 20, nms.TENTH))
     for top_k in (1000, 2000):
         row = case(f"RPN, {top_k:,} a level", engine.rpn, top_k)
-        yield _aim(row, fast, Target(15, openvino.NAME))
-    yield _aim(case("tube RPN, T = 3", engine.tube_rpn, 3), Target(1 / 3, engine.BOXES))
-    yield _aim(case("SSD300 detections", engine.ssd), fast, Target(8, openvino.NAME))
-    yield _aim(case("RetinaNet detections", engine.retinanet), fast)
+        yield _aim(row, Target(25, select_first.NAME), Target(25, openvino.NAME))
+    yield _aim(case("tube RPN, T = 3", engine.tube_rpn, 3), Target(1 / 3, engine.ON_BOXES))
+    yield _aim(case("SSD300 detections", engine.ssd), Target(4, select_first.NAME))
+    near_floor = Target(1 / 1.15, FLOOR)
+    yield _aim(case("RetinaNet detections", engine.retinanet), near_floor)
     maps = case("RetinaNet, NCHW maps", engine.retinanet, layout=torch.contiguous_format)
     yield _aim(maps, fast)
+    yield _aim(case("detections, 2x2 map", engine.tiny), Target(1 / 2.8, engine.NMS_OF_EIGHT))
     for objects in (12, 200):
         yield _aim(case(f"match {objects} boxes", matching.match, objects), Target(50, TORCHVISION))
-    for version in (5, 8):
+    for version, target in ((5, Target(10, yolo.STEPS)), (8, Target(10, openvino.NAME))):
         evaluation = case(f"YOLOv{version} at 0.001", yolo.yolo, version, 0.001, multi_label=True)
-        yield _aim(evaluation, Target(10, TORCHVISION))
+        yield _aim(evaluation, target)
         inference = case(f"YOLOv{version} at 0.25", yolo.yolo, version, 0.25, multi_label=False)
-        yield _aim(inference, Target(1 / 2, FLOOR))
+        yield _aim(inference, Target(1 / 2, yolo.WHOLE_PASS if version == 5 else FLOOR))
     for run, name in (("eval", "RetinaFace crowd"), ("demo", "RetinaFace crowd, capped")):
         yield case(f"{name}, op by op", trained.retinaface, run, one_call=False)
         yield case(f"{name}, one call", trained.retinaface, run, one_call=True)
@@ -57,16 +57,17 @@ def _cpu_targets() -> Iterator[Case]:
 
 def _cuda_targets() -> Iterator[Case]:
     fast = Target(10, TORCHVISION)
-    yield _aim(case("RPN, batch 2", engine.rpn, batch=2), fast, gpu_limit=150e-6)
+    rpn = case("RPN, batch 2", engine.rpn, batch=2)
+    yield _aim(rpn, Target(20, TORCHVISION), gpu_limit=75e-6)
     yield _aim(case("SSD300 detections, batch 8", engine.ssd, batch=8), fast)
     yield _aim(case("RetinaNet detections, batch 8", engine.retinanet, batch=8), fast)
-    for count in (1_000, 5_000, 20_000):
-        yield _aim(case(f"NMS {count:,}", nms.nms, count), Target(3, TORCHVISION))
+    for count in (1_000, 10_000, 100_000):
+        yield _aim(case(f"NMS {count:,}", nms.nms, count), Target(5, TORCHVISION))
         yield _aim(case(f"batched NMS {count:,}", nms.batched_nms, count), Target(3, TORCHVISION))
-    yield _aim(case("NMS 1,000,000", nms.nms_growth, 1_000_000), Target(1 / 20, nms.TENTH))
+    yield case("NMS 1,000,000", growth.growth, "NMS")
+    yield _aim(case("YOLOv8 at 0.001", yolo.yolo, 8, 0.001, True), Target(10, yolo.STEPS))
     bandwidth = Target(0.8, FLOOR, gpu=True)
-    beyond_l2 = Pyramid.rpn((6400, 10752))
-    yield _aim(case("anchors, beyond L2", anchors.pyramid_anchors, beyond_l2), bandwidth)
+    yield _aim(case("anchors, beyond L2", anchors.pyramid_anchors, (6400, 10752)), bandwidth)
     yield _aim(case("decode, beyond L2", coder.decode, 8_000_000), bandwidth)
     yield case("top-k", topk.top_k)
     for objects in (12, 200):
@@ -78,7 +79,7 @@ def _targets(settings: Settings) -> Iterator[Case]:
 
 
 def _unkind(settings: Settings) -> Iterator[Case]:
-    for count in (1_000, 5_000, 30_000):
+    for count in (1_000, 10_000):
         for copies in (2, 100):
             yield case(f"NMS {count:,}, {copies} copies", nms.nms, count, copies)
         yield case(f"NMS {count:,}, IoU 0.3", nms.nms, count, threshold=0.3)
@@ -92,12 +93,6 @@ def _unkind(settings: Settings) -> Iterator[Case]:
         yield case(f"RetinaNet, {kind}", engine.retinanet, kind=kind)
 
 
-def _models(settings: Settings) -> Iterator[Case]:
-    for family in models.FAMILIES:
-        yield case(f"{family}, outside the network", models.outside_network, family)
-        yield case(f"{family}, whole model", models.whole_model, family)
-
-
 def _threads(settings: Settings) -> Iterator[Case]:
     if settings.device != "cpu":
         return
@@ -109,14 +104,16 @@ def _threads(settings: Settings) -> Iterator[Case]:
     yield from map(threads.on_two_threads, (*_cpu_targets(), *batches))
 
 
-SUITES: dict[str, Callable[[Settings], Iterator[Case]]] = {
+SUITES: dict[str, Callable[[Settings], Iterable[Case | Family]]] = {
     "targets": _targets,
-    "unkind": _unkind,
-    "models": _models,
     "threads": _threads,
+    "growth": growth.cases,
+    "unkind": _unkind,
+    "models": lambda settings: frameworks.families(),
     "wide": wide.cases,
 }
+PUBLISHED = tuple(suite for suite in SUITES if suite != "wide")
 
 
-def suite_cases(suite: str, settings: Settings) -> list[Case]:
+def suite_cases(suite: str, settings: Settings) -> list[Case | Family]:
     return list(SUITES[suite](settings))

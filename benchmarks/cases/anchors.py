@@ -1,4 +1,4 @@
-"""Anchors as tensors."""
+"""Anchors as tensors. The stream varies the priors' sizes, or the image's shape."""
 
 from functools import partial
 
@@ -10,39 +10,54 @@ from fastanchors import reference
 
 from ..agreement import same_values
 from ..case import FLOOR, TORCHVISION, Contender, Settings, Work
-from ..heads import SSD300
-from ..peers import plain, torchvision
-from ..scenes import Pyramid
+from ..peers import floors, torchvision, vectorised
+from ..scenes import IMAGE, SSD300, Pyramid
 
 
 def ssd_priors(settings: Settings) -> Work:
-    call = partial(fastanchors.ssd_priors, **SSD300, device=settings.device)
-    boxes = torchvision.default_boxes(1, settings.device, clip=True)
+    device = settings.device
+    configs = [
+        SSD300 | {key: [size + more for size in SSD300[key]] for key in ("min_sizes", "max_sizes")}
+        for more in (0, 3, 6, 9)
+    ]
+    calls = [partial(fastanchors.ssd_priors, **config, device=device) for config in configs]
+    stock = [torchvision.default_boxes(1, device, clip=True, config=config) for config in configs]
     return Work(
-        Contender(call, capturable=True),
-        f"{len(call()):,} priors",
+        Contender(calls, capturable=True),
+        f"{len(calls[0]()):,} priors",
         same_values,
         peers={
-            TORCHVISION: lambda: Contender(boxes, _as_priors),
-            "Python loop": lambda: Contender(lambda: plain.ssd_priors(SSD300)),
+            TORCHVISION: lambda: Contender(stock, _as_priors),
+            vectorised.NAME: lambda: Contender.over(
+                partial(vectorised.ssd_priors, device=device), zip(configs)
+            ),
         },
         reference=lambda: reference.ssd_priors(**SSD300),
-        yardsticks={FLOOR: plain.write_pass(call())},
+        yardsticks={FLOOR: floors.write_pass([call() for call in calls])},
     )
 
 
-def pyramid_anchors(settings: Settings, pyramid: Pyramid) -> Work:
-    grid = pyramid.grid()
-    call = partial(fastanchors.grid_anchors, grid, device=settings.device)
-    generate = torchvision.pyramid_anchors(pyramid, 1, settings.device)
-    floor = plain.write_pass if settings.device == "cpu" else plain.copy_pass
+def pyramid_anchors(settings: Settings, image: tuple[int, int] = IMAGE) -> Work:
+    device, (height, width) = settings.device, image
+    wider = height - 32, width + 64
+    pyramids = [Pyramid.rpn(size) for size in (image, image[::-1], wider, wider[::-1])]
+    grids = [(pyramid.grid(),) for pyramid in pyramids]
+    ours = Contender.over(partial(fastanchors.grid_anchors, device=device), grids, capturable=True)
+    stock = [torchvision.pyramid_anchors(pyramid, 1, device) for pyramid in pyramids]
+    results = [call() for call in ours.calls]
+    floor = floors.write_pass(results) if device == "cpu" else floors.copy_pass(list(zip(results)))
     return Work(
-        Contender(call, capturable=True),
-        f"{len(call()):,} anchors",
+        ours,
+        f"{len(results[0]):,} anchors",
         same_values,
-        peers={TORCHVISION: lambda: Contender(generate, lambda images: images[0])},
-        reference=lambda: reference.grid_anchors(grid),
-        yardsticks={FLOOR: floor(call())},
+        peers={
+            TORCHVISION: lambda: Contender(stock, lambda images: images[0]),
+            vectorised.NAME: lambda: Contender.over(
+                partial(vectorised.grid_anchors, device=device), grids
+            ),
+        },
+        reference=lambda: reference.grid_anchors(*grids[0]),
+        yardsticks={FLOOR: floor},
     )
 
 

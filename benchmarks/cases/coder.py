@@ -1,35 +1,34 @@
-"""Decoding of every anchor."""
+"""Decoding of every anchor. The deltas change and the anchors stay, as in a detector."""
 
 import torch
 
 import fastanchors
 from fastanchors import reference
 
-from .. import heads
+from .. import scenes
 from ..agreement import same_values
 from ..case import FLOOR, TORCHVISION, Contender, Peers, Settings, Work
-from ..peers import plain, torchvision
-from ..scenes import IMAGE
-
-COMPILED = "compiled"
+from ..peers import compiled, floors, torchvision
 
 
 def decode(settings: Settings, count: int) -> Work:
-    generator = settings.generator()
-    anchors = heads.objects(count, IMAGE, (32, 512), generator).to(settings.device)
-    deltas = 0.3 * torch.randn(count, 4, generator=generator).to(settings.device)
+    anchors = scenes.objects(count, scenes.IMAGE, (32, 512), settings.generator())
+    anchors = anchors.to(settings.device)
+    stream = scenes.stream(lambda draw: 0.3 * torch.randn(count, 4, generator=draw), settings)
+    inputs = [(deltas, anchors) for deltas in stream]
     coding = fastanchors.BoxCoding.torchvision()
-    peers: Peers = {TORCHVISION: lambda: torchvision.decode(deltas, anchors)}
+    peers: Peers = {TORCHVISION: lambda: torchvision.decode(inputs)}
     if settings.device == "cpu":
-        peers[COMPILED] = lambda: torchvision.decode(deltas, anchors, compiled=True)
-        floor = Contender(lambda: deltas + anchors)
+        peers[compiled.NAME] = lambda: compiled.decode(inputs)
+        floor = Contender.over(torch.add, inputs)
     else:
-        floor = plain.copy_pass(deltas, anchors, anchors)
+        floor = floors.copy_pass([(*each, anchors) for each in inputs])
+    arguments = [(*each, coding) for each in inputs]
     return Work(
-        Contender(lambda: fastanchors.decode_boxes(deltas, anchors, coding), capturable=True),
+        Contender.over(fastanchors.decode_boxes, arguments, capturable=True),
         f"{count:,} boxes",
         same_values,
         peers=peers,
-        reference=lambda: reference.decode_boxes(deltas, anchors, coding),
+        reference=lambda: reference.decode_boxes(*arguments[0]),
         yardsticks={FLOOR: floor},
     )

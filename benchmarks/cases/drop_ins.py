@@ -13,7 +13,7 @@ from fastanchors import AnchorGrid, BoxCoding, reference
 from fastanchors.compat import detect_and_track, detectron, retinaface, ssd
 from fastanchors.compat import torchvision as accelerated
 
-from .. import heads, scenes
+from .. import scenes
 from ..agreement import rows, same_indices, same_rows
 from ..case import TORCHVISION, Call, Settings, Work
 from ..peers import plain
@@ -24,7 +24,7 @@ _VARIANCES = (0.1, 0.2)
 
 
 def ssd_prior_box(settings: Settings, module: bool) -> Work:
-    config = {**heads.SSD300, "min_dim": 300, "clip": True}
+    config = {**scenes.SSD300, "min_dim": 300, "clip": True}
     ours: Call = ssd.SSDAnchors(version="COCO") if module else ssd.PriorBox(config)
     return beside(ours, partial(plain.ssd_priors, config), "8,732 priors", "Python loop")
 
@@ -65,7 +65,7 @@ def box_function(settings: Settings, name: str, count: int) -> Work:
         ),
         "ssd.point_form": (
             lambda: ssd.point_form(priors),
-            lambda: heads.corners(priors[:, :2], priors[:, 2:]),
+            lambda: scenes.corners(priors[:, :2], priors[:, 2:]),
         ),
         "ssd.jaccard": (
             lambda: ssd.jaccard(others[:12], boxes),
@@ -142,9 +142,9 @@ def nms_function(settings: Settings, name: str, count: int, array: bool = False)
 
 
 def ssd_detect(settings: Settings, batch: int, classes: int) -> Work:
-    head = scenes.ssd_head(batch, classes, settings.generator()).to(settings.device)
-    priors = reference.ssd_priors(**heads.SSD300).to(settings.device)
-    inputs = head.deltas, head.logits.softmax(2), priors
+    head = scenes.ssd_head(batch, classes, settings.generator())
+    priors = reference.ssd_priors(**scenes.SSD300).to(settings.device)
+    inputs = head.deltas.to(priors), head.logits.softmax(2).to(priors), priors
     ours = partial(ssd.Detect(classes, 0, 200, 0.01, 0.45), *inputs)
     scene = f"{int((inputs[1][..., 1:] > 0.01).sum()):,} -> {int((ours()[..., 0] > 0).sum()):,}"
     return beside(ours, partial(plain.ssd_detect, *inputs), scene)
@@ -166,7 +166,8 @@ def ssd_match(settings: Settings, objects: int) -> Work:
 def generate_proposals(settings: Settings, image: tuple[int, int], frames: int) -> Work:
     """Detect-and-Track's layer at stride 16, beside the reference's plain torch."""
     pyramid = scenes.Pyramid([(64, 128, 256)], 16, image)
-    head = scenes.rpn_head(pyramid, 1, settings.generator(), frames).to(settings.device)
+    head = scenes.rpn_head(pyramid, 1, settings.generator(), frames)
+    head = scenes.Head(*(tensor.to(settings.device) for tensor in head))
     (scores,), (deltas,) = pyramid.as_maps(head.logits.sigmoid()), pyramid.as_maps(head.deltas)
     grid = AnchorGrid(pyramid.grid(frames).cells, [16])
     cell = torch.tensor(grid.cells[0])

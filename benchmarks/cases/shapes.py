@@ -13,7 +13,7 @@ from torchvision.ops.poolers import LevelMapper
 import fastanchors
 from fastanchors import BoxCoding, reference
 
-from .. import heads, scenes
+from .. import scenes
 from ..agreement import same_indices, same_values
 from ..case import TORCHVISION, Agreement, Call, Contender, Settings, Work
 from ..peers import plain
@@ -23,12 +23,13 @@ from ..peers.torchvision import UNIT_WEIGHTS, match
 def beside(
     ours: Call, theirs: Call, scene: str, name: str = plain.NAME, agreement: Agreement = same_values
 ) -> Work:
-    return Work(Contender(ours), scene, agreement, peers={name: lambda: Contender(theirs)})
+    """The work on one input. The wide suite joins those of several seeds into a stream."""
+    return Work(Contender([ours]), scene, agreement, peers={name: lambda: Contender([theirs])})
 
 
 def boxes_of(settings: Settings, count: int, frames: int = 1, salt: int = 0) -> Tensor:
     generator = torch.Generator().manual_seed(settings.seed + salt)
-    boxes = heads.objects(count * frames, scenes.IMAGE, (16, 512), generator)
+    boxes = scenes.objects(count * frames, scenes.IMAGE, (16, 512), generator)
     return boxes.view(count, -1).to(settings.device)
 
 
@@ -60,7 +61,9 @@ def decode(
         rows = deltas.to(anchors.dtype).reshape(len(repeated), -1)
         return coder.decode_single(rows, repeated).view(deltas.shape)
 
-    ours: Call = partial(fastanchors.decode_boxes, deltas, anchors, BoxCoding.torchvision())
+    ours: Call = partial(
+        fastanchors.decode_boxes, deltas, anchors, BoxCoding.torchvision(), frames=frames
+    )
     calls = [_with_backward(call, deltas) if backward else call for call in (ours, theirs)]
     return beside(calls[0], calls[1], _shape(deltas), TORCHVISION)
 
@@ -116,10 +119,12 @@ def nms(
     boxes, scores = scenes.jittered_boxes(count, settings.generator(), frames=frames)
     boxes = torch.cat([boxes, scores[:, None]], 1).to(settings.device, dtype)[:, :-1]
     scores = scores.to(settings.device, _working(dtype))
-    ours = partial(fastanchors.nms, boxes, scores, 0.5)
+    ours = partial(fastanchors.nms, boxes, scores, 0.5, frames=frames)
     scene = f"{count:,} -> {len(ours()):,}"
     if frames > 1:
-        return beside(ours, partial(reference.nms, *ours.args), scene, agreement=same_indices)
+        return beside(
+            ours, partial(reference.nms, *ours.args, frames=frames), scene, agreement=same_indices
+        )
 
     def theirs() -> Tensor:
         return torchvision.ops.nms(boxes.to(scores.dtype), scores, 0.5)
@@ -145,9 +150,9 @@ def nms_padded(settings: Settings, count: int, batch: int) -> Work:
 
 def assign_levels(settings: Settings, count: int, frames: int = 1) -> Work:
     boxes = boxes_of(settings, count, frames)
-    ours = partial(fastanchors.assign_levels, boxes)
+    ours = partial(fastanchors.assign_levels, boxes, frames=frames)
     if frames > 1:
-        return beside(ours, partial(reference.assign_levels, boxes), _shape(boxes))
+        return beside(ours, partial(reference.assign_levels, boxes, frames=frames), _shape(boxes))
 
     def agreement(levels: Tensor, from_zero: Tensor) -> float:
         """torchvision adds its epsilon elsewhere, which moves a box on a boundary."""
@@ -164,11 +169,13 @@ def match_anchors(
     # Each box overlaps some anchor. For one that does not, torchvision would force every anchor.
     near = torch.randint(count, (batch, objects), generator=settings.generator())
     boxes = anchors[near] + 4 * deltas_of(settings, batch, objects, 4 * frames)
-    ours = partial(fastanchors.match_anchors, anchors, boxes, 0.5, 0.4, force="low_quality")
+    ours = partial(
+        fastanchors.match_anchors, anchors, boxes, 0.5, 0.4, force="low_quality", frames=frames
+    )
     scene = f"{_shape(anchors)} to {_shape(boxes)}"
     if frames > 1:
         return beside(ours, partial(reference.match_anchors, *ours.args, **ours.keywords), scene)
-    images = [match(anchors, image, 0.5, 0.4).call for image in boxes]
+    images = match([(anchors, image) for image in boxes], 0.5, 0.4).calls
 
     def agreement(matched: tuple[Tensor, Tensor], lists: list[Tensor]) -> float:
         return same_values(matched[0], torch.stack(lists))

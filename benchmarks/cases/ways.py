@@ -1,12 +1,13 @@
 """The other ways into a public function: its raw op, and under ``torch.compile``."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..case import Work
+from ..case import Work, unchanged
 
 
 class _OpRecorder(TorchDispatchMode):
@@ -20,21 +21,21 @@ class _OpRecorder(TorchDispatchMode):
 
 def raw_op(work: Work) -> Work:
     """The public op, given the arguments that the function would work out."""
-    with _OpRecorder() as recorder:
-        result = work.ours.call()
-    seen, args, kwargs = recorder.seen
-    op = getattr(getattr(torch.ops.fastanchors, seen._opname.lstrip("_")), seen._overloadname)
-    wrap = getattr(result, "_make", lambda outputs: outputs)
-    ours = replace(
-        work.ours,
-        call=lambda: op(*args, **kwargs),
-        view=lambda outputs: work.ours.view(wrap(outputs)),
-    )
+    calls = []
+    for call in work.ours.calls:
+        with _OpRecorder() as recorder:
+            result = call()
+        op, args, kwargs = recorder.seen
+        calls.append(partial(op, *args, **kwargs))
+    wrap = getattr(result, "_make", unchanged)
+    ours = replace(work.ours, calls=calls, view=lambda outputs: work.ours.view(wrap(outputs)))
     return replace(work, ours=ours)
 
 
 def compiled(work: Work) -> Work:
     torch.compiler.reset()
-    call = work.ours.call
-    ours = replace(work.ours, call=torch.compile(lambda: call(), fullgraph=True), capturable=False)
-    return replace(work, ours=ours)
+    run = torch.compile(lambda call: call(), fullgraph=True)
+    calls = [partial(run, call) for call in work.ours.calls]
+    for call in calls:
+        call()
+    return replace(work, ours=replace(work.ours, calls=calls, capturable=False))

@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 
-from ..case import TORCHVISION, Case, Contender, Settings, Work
-from ..peers import plain
-from ..scenes import Pyramid
+from ..case import Case, Contender, Peers, Settings, Work
 from . import anchors, drop_ins, engine, nms, shapes, ways, yolo
 
+_INPUTS = 6
 _OTHER_DTYPES = (torch.float16, torch.bfloat16, torch.float64)
 
 
@@ -188,22 +187,37 @@ def _drop_ins(near: _Draw) -> Iterator[Case]:
 
 
 def _grid_anchors(settings: Settings, image: tuple[int, int]) -> Work:
-    return anchors.pyramid_anchors(settings, Pyramid.rpn(image))
+    return anchors.pyramid_anchors(settings, image)
 
 
 def _case(name: str, build: Callable[..., Work], *arguments: Any, **options: Any) -> Case:
     def trimmed(settings: Settings) -> Work:
-        """One peer, and the reference only where the peer's check is weaker."""
-        work = build(settings, *arguments, **options)
-        slow, view = work.reference, work.ours.view
-        peers = {TORCHVISION: work.peers[TORCHVISION]} if TORCHVISION in work.peers else work.peers
-        if not peers and slow is not None:
-            peers = {plain.NAME: lambda: Contender(slow, view)}
-        checked = slow if work.tied_agreement else None
-        return replace(work, peers=peers, reference=checked)
+        """Only the usual peer, and the reference only where the peer's check is weaker."""
+        work = _streamed(lambda each: build(each, *arguments, **options), settings)
+        peers = dict(list(work.peers.items())[:1])
+        checked = work.reference if work.tied_agreement or not peers else None
+        targets = work.targets if peers else ()
+        return replace(work, peers=peers, reference=checked, targets=targets)
 
     listed = " ".join(f"{key}={value}" for key, value in options.items()).replace("torch.", "")
     return Case(f"{name} {listed}".strip(), trimmed)
+
+
+def _streamed(build: Callable[[Settings], Work], settings: Settings) -> Work:
+    """Work on one input is joined with the same from other seeds."""
+    settings = replace(settings, inputs=min(settings.inputs, _INPUTS))
+    work = build(settings)
+    if len(work.ours.calls) > 1:
+        return work
+    seeds = range(settings.seed + 100, settings.seed + 100 * settings.inputs, 100)
+    works = [work, *(build(replace(settings, seed=seed)) for seed in seeds)]
+
+    def joined(parts: list[Contender]) -> Contender:
+        return replace(parts[0], calls=[part.calls[0] for part in parts])
+
+    (peer,) = work.peers
+    peers: Peers = {peer: lambda: joined([each.peers[peer]() for each in works])}
+    return replace(work, ours=joined([each.ours for each in works]), peers=peers)
 
 
 def _through(way: str, change: Callable[[Work], Work], row: Case) -> Case:

@@ -5,10 +5,15 @@ from functools import partial
 
 from torch import Tensor
 
+from .. import scenes
 from ..agreement import rows, same_rows
-from ..case import FLOOR, TORCHVISION, Contender, Settings, Work
-from ..peers import plain
-from ..scenes import yolo_prediction
+from ..case import FLOOR, Contender, Peers, Settings, Work
+from ..peers import floors, openvino, plain, select_first
+
+STEPS = "YOLO's steps in torch"
+WHOLE_PASS = "a pass over the prediction"
+
+_CAP = 300
 
 
 def yolo(
@@ -19,21 +24,32 @@ def yolo(
     batch: int = 1,
     classes: int = 80,
 ) -> Work:
-    prediction = yolo_prediction(version, batch, classes, settings.generator()).to(settings.device)
+    stream = scenes.stream(partial(scenes.yolo_prediction, version, batch, classes), settings)
+    inputs, first = list(zip(stream)), stream[0]
     drop_in = importlib.import_module(f"fastanchors.compat.yolov{version}")
-    call = partial(
-        drop_in.non_max_suppression, prediction, confidence, 0.45, multi_label=multi_label
-    )
-    steps = partial(plain.yolo, prediction, version, confidence, multi_label)
-    scores = prediction[..., 5:] * prediction[..., 4:5] if version == 5 else prediction[:, 4:].mT
+    call = partial(drop_in.non_max_suppression, multi_label=multi_label)
+    ours = Contender.over(call, [(each, confidence, 0.45) for each in stream], _view)
+    options = version, confidence, multi_label
+    peers: Peers = {
+        STEPS: lambda: Contender.over(plain.yolo, [(each, *options) for each in stream], _view),
+        select_first.NAME: lambda: select_first.yolo(inputs, *options, _CAP),
+    }
+    if multi_label and settings.device == "cpu":
+        limits = confidence, _CAP, settings.threads
+        peers[openvino.NAME] = lambda: openvino.yolo(inputs, version, *limits)
+    scores = first[..., 5:] * first[..., 4:5] if version == 5 else first[:, 4:].mT
     candidates = int(((scores if multi_label else scores.amax(2)) > confidence).sum())
+    # YOLOv5's objectness rules out most rows, whose classes need not be read.
+    read = [(each[..., 4] if version == 5 else each[:, 4:],) for each in stream]
+    yardsticks = {FLOOR: floors.read_pass(read)}
+    if version == 5:
+        yardsticks[WHOLE_PASS] = floors.read_pass(inputs)
     return Work(
-        Contender(call, _view),
-        f"{candidates:,} -> {sum(map(len, call())):,}",
+        ours,
+        f"{candidates:,} -> {sum(map(len, ours.first())):,}",
         same_rows,
-        peers={TORCHVISION: lambda: Contender(steps, _view)},
-        # YOLOv5's scores are 81 of a row's 85 values, and a strided pass would be the slower one.
-        yardsticks={FLOOR: plain.read_pass(prediction if version == 5 else prediction[:, 4:])},
+        peers=peers,
+        yardsticks=yardsticks,
     )
 
 

@@ -1,6 +1,6 @@
 """ONNX Runtime's ``NonMaxSuppression``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,19 +10,19 @@ NAME = "ONNX Runtime"
 
 
 def suppressor(
-    shape: Sequence[int], iou_threshold: float, score_threshold: float, threads: int
+    iou_threshold: float, score_threshold: float, threads: int, cap: int | None
 ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """From boxes ``[N, P, 4]`` and scores ``[N, C, P]`` to rows of (image, class, box)."""
     onnx, runtime = require("onnx"), require("onnxruntime")
     make, types = onnx.helper, onnx.TensorProto
     limits = [
-        make.make_tensor("cap", types.INT64, [1], [shape[2]]),
+        make.make_tensor("cap", types.INT64, [1], [cap or 2**31 - 1]),
         make.make_tensor("iou", types.FLOAT, [1], [iou_threshold]),
         make.make_tensor("least", types.FLOAT, [1], [score_threshold]),
     ]
     inputs = [
-        make.make_tensor_value_info("boxes", types.FLOAT, [shape[0], shape[2], 4]),
-        make.make_tensor_value_info("scores", types.FLOAT, list(shape)),
+        make.make_tensor_value_info("boxes", types.FLOAT, [None, None, 4]),
+        make.make_tensor_value_info("scores", types.FLOAT, [None, None, None]),
     ]
     node = make.make_node("NonMaxSuppression", [each.name for each in inputs + limits], ["kept"])
     output = make.make_tensor_value_info("kept", types.INT64, [None, 3])

@@ -1,6 +1,6 @@
-"""OpenVINO's operators, compiled for static shapes, on inputs that are bound once and shared."""
+"""OpenVINO's operators, with constant anchors, on inputs that are shared and not copied."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,63 +9,89 @@ from torch import Tensor
 
 from fastanchors import reference
 
-from .. import heads
 from ..agreement import rows
-from ..case import Contender
-from ..scenes import Head, Pyramid
+from ..case import Contender, Inputs
+from ..scenes import SSD300, Pyramid, corners
 from . import require
 
 NAME = "OpenVINO"
 
 
 def suppressor(
-    shape: Sequence[int], iou_threshold: float, score_threshold: float, threads: int
+    iou_threshold: float, score_threshold: float, threads: int, cap: int | None
 ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """``NonMaxSuppression`` from boxes and scores ``[N, C, P]`` to rows of (image, class, box)."""
+    """``NonMaxSuppression`` from boxes and scores ``[N, C, P]`` to rows of (image, class, box).
+
+    It keeps at most ``cap`` boxes of each class.
+    """
     ops = require("openvino").opset9
-    boxes = ops.parameter([shape[0], shape[2], 4], np.float32)
-    scores = ops.parameter(list(shape), np.float32)
-    limits = np.int64(shape[2]), np.float32(iou_threshold), np.float32(score_threshold)
+    boxes, scores = (ops.parameter(shape, np.float32) for shape in ([-1, -1, 4], [-1, -1, -1]))
+    limits = np.int64(cap or 2**31 - 1), np.float32(iou_threshold), np.float32(score_threshold)
     node = ops.non_max_suppression(
         boxes, scores, *map(ops.constant, limits), sort_result_descending=False, output_type="i32"
     )
-    request = _request([node.output(0)], [boxes, scores], threads)
-    return lambda *arrays: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
+    run = _compiled([node.output(0)], [boxes, scores], threads)
+    return lambda *arrays: run(*arrays)[0]
 
 
-def rpn(
-    pyramid: Pyramid, scores: list[Tensor], deltas: list[Tensor], top_k: int, threads: int
-) -> Contender:
+def yolo(stream: Inputs, version: int, confidence: float, cap: int, threads: int) -> Contender:
+    """Every class above ``confidence`` at IoU 0.45. No class keeps more than ``cap`` boxes."""
+    suppress = suppressor(0.45, confidence, threads, cap)
+
+    def image(values: Tensor) -> tuple[Tensor, ...]:
+        if version == 5:
+            values = values.index_select(0, (values[:, 4] > confidence).nonzero()[:, 0])
+            boxes = corners(values[:, :2], values[:, 2:4])
+            scores = (values[:, 5:] * values[:, 4:5]).T.contiguous()
+        else:
+            half = values[2:4] / 2
+            boxes = torch.stack([*(values[:2] - half), *(values[:2] + half)], 1)
+            scores = values[4:]
+        kept = suppress(boxes.numpy()[None], scores.numpy()[None])
+        _, label, anchor = torch.from_numpy(kept).long().unbind(1)
+        best, order = scores[label, anchor].topk(min(cap, len(label)))
+        return boxes[anchor[order]], best, label[order]
+
+    return Contender.over(
+        lambda prediction: [image(each) for each in prediction],
+        stream,
+        lambda found: [rows(*each) for each in found],
+    )
+
+
+def rpn(stream: Inputs, pyramid: Pyramid, top_k: int, threads: int) -> Contender:
     """``GenerateProposals`` on each level of one image, with constant anchors, then the merge."""
     ops = require("openvino").opset9
-    arrays = [level.numpy() for level in (*scores, *deltas)]
-    inputs = [ops.parameter(list(array.shape), np.float32) for array in arrays]
+    arrays = [[level.numpy() for level in (*scores, *deltas)] for scores, deltas in stream]
+    inputs = [ops.parameter(list(array.shape), np.float32) for array in arrays[0]]
     info = ops.constant(np.array([[*pyramid.image, 1]], np.float32))
     levels = []
-    for level, anchors in enumerate(pyramid.levels(pyramid.anchors()[None])):
+    for level, anchors in enumerate(pyramid.levels(pyramid.anchors[None])):
         table = ops.constant(anchors.reshape(*pyramid.maps[level], -1, 4).numpy())
-        head = inputs[len(scores) + level], inputs[level]
+        head = inputs[len(pyramid.maps) + level], inputs[level]
         levels.append(ops.generate_proposals(info, table, *head, 1e-3, 0.7, top_k, top_k))
     joined = [ops.concat([level.output(i) for level in levels], 0).output(0) for i in (0, 1)]
-    run = _bound(joined, inputs, arrays, threads)
+    run = _compiled(joined, inputs, threads)
 
-    def call() -> tuple[np.ndarray, np.ndarray]:
-        boxes, logits = run()
+    def call(*head: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        boxes, logits = run(*head)
         best = np.argsort(-logits)[:top_k]
         return boxes[best], logits[best]
 
-    return Contender(call, lambda found: [rows(found[0], torch.from_numpy(found[1]).sigmoid())])
+    return Contender.over(
+        call, arrays, lambda found: [rows(found[0], torch.from_numpy(found[1]).sigmoid())]
+    )
 
 
-def ssd(head: Head, threads: int) -> Contender:
+def ssd(stream: Inputs, threads: int) -> Contender:
     """``Softmax`` and ``DetectionOutput`` with constant priors, at torchvision's SSD settings."""
     ops = require("openvino").opset9
-    batch = len(head.logits)
-    arrays = [head.logits.numpy(), head.deltas.flatten(1).numpy()]
-    logits, deltas = [ops.parameter(list(array.shape), np.float32) for array in arrays]
-    priors = reference.ssd_priors(**heads.SSD300, clip=False)
+    batch = len(stream[0][0])
+    arrays = [(logits.numpy(), deltas.flatten(1).numpy()) for logits, deltas in stream]
+    logits, deltas = [ops.parameter(list(array.shape), np.float32) for array in arrays[0]]
+    priors = reference.ssd_priors(**SSD300, clip=False)
     variances = torch.tensor([0.1, 0.1, 0.2, 0.2]).expand_as(priors)
-    table = torch.stack([heads.corners(priors[:, :2], priors[:, 2:]), variances]).view(1, 2, -1)
+    table = torch.stack([corners(priors[:, :2], priors[:, 2:]), variances]).view(1, 2, -1)
     node = ops.detection_output(
         deltas,
         ops.reshape(ops.softmax(logits, 2), [batch, -1], False),
@@ -88,10 +114,10 @@ def ssd(head: Head, threads: int) -> Contender:
         images = [found[found[:, 0] == image] for image in range(batch)]
         return [rows(image[:, 3:] * 300, image[:, 2], image[:, 1]) for image in images]
 
-    return Contender(_bound([node.output(0)], [logits, deltas], arrays, threads), view)
+    return Contender.over(_compiled([node.output(0)], [logits, deltas], threads), arrays, view)
 
 
-def _request(outputs: list[Any], inputs: list[Any], threads: int) -> Any:
+def _compiled(outputs: list[Any], inputs: list[Any], threads: int) -> Callable[..., list[Any]]:
     openvino = require("openvino")
     options = {
         "INFERENCE_NUM_THREADS": threads,
@@ -100,13 +126,11 @@ def _request(outputs: list[Any], inputs: list[Any], threads: int) -> Any:
         "ENABLE_CPU_PINNING": False,
     }
     model = openvino.Core().compile_model(openvino.Model(outputs, inputs), "CPU", options)
-    return model.create_infer_request()
+    request = model.create_infer_request()
 
+    def run(*arrays: np.ndarray) -> list[Any]:
+        for place, array in enumerate(arrays):
+            request.set_input_tensor(place, openvino.Tensor(array, shared_memory=True))
+        return list(request.infer(share_outputs=True).values())
 
-def _bound(
-    outputs: list[Any], inputs: list[Any], arrays: list[np.ndarray], threads: int
-) -> Callable[[], list[np.ndarray]]:
-    request = _request(outputs, inputs, threads)
-    for place, array in enumerate(arrays):
-        request.set_input_tensor(place, require("openvino").Tensor(array, shared_memory=True))
-    return lambda: list(request.infer(share_outputs=True).values())
+    return run

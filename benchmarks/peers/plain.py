@@ -1,7 +1,6 @@
 """Steps that detector repositories write for themselves in Python and torch."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,27 +8,10 @@ import torch
 import torchvision
 from torch import Tensor
 
-from ..case import Contender
-from ..heads import corners
+from ..scenes import corners
+from .vectorised import ssd_shapes
 
 NAME = "torch"
-
-
-def read_pass(*tensors: Tensor) -> Contender:
-    """The floor of a job that must read these bytes."""
-    return Contender(lambda: [tensor.sum() for tensor in tensors], capturable=True)
-
-
-def write_pass(like: Tensor) -> Contender:
-    """The floor of a job that must write so many bytes."""
-    return Contender(lambda: torch.ones_like(like), capturable=True)
-
-
-def copy_pass(*tensors: Tensor) -> Contender:
-    """A copy that moves as many bytes, read plus written, as these tensors hold."""
-    words = sum(tensor.nbytes for tensor in tensors) // 8
-    source = torch.zeros(words, device=tensors[0].device)
-    return Contender(lambda: source.clone(), capturable=True)
 
 
 def ssd_priors(config: dict[str, Any]) -> Tensor:
@@ -37,13 +19,8 @@ def ssd_priors(config: dict[str, Any]) -> Tensor:
     side = config["image_size"]
     values: list[float] = []
     for level, cells in enumerate(config["feature_maps"]):
-        small = config["min_sizes"][level] / side
-        large = math.sqrt(small * config["max_sizes"][level] / side)
-        shapes = [(small, small), (large, large)]
-        for root in map(math.sqrt, config["aspect_ratios"][level]):
-            shapes += [(small * root, small / root), (small / root, small * root)]
         places = [(cell + 0.5) * config["steps"][level] / side for cell in range(cells)]
-        for y, x, shape in itertools.product(places, places, shapes):
+        for y, x, shape in itertools.product(places, places, ssd_shapes(config, level)):
             values += (x, y, *shape)
     return torch.tensor(values).view(-1, 4).clamp_(0, 1)
 

@@ -14,10 +14,9 @@ from torchvision.models.detection.rpn import RegionProposalNetwork, permute_and_
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import box_iou
 
-from .. import heads
 from ..agreement import model_rows, rows
-from ..case import Call, Contender, Unavailable
-from ..scenes import RATIOS, Head, Pyramid
+from ..case import Call, Contender, Inputs
+from ..scenes import RATIOS, SSD300, Pyramid
 
 UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 SSD_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
@@ -29,45 +28,42 @@ def pyramid_anchors(pyramid: Pyramid, batch: int, device: str, kind: Any = Ancho
     return _generating(generator, pyramid.image, pyramid.maps, batch, device)
 
 
-def default_boxes(batch: int, device: str, clip: bool, kind: Any = DefaultBoxGenerator) -> Call:
+def default_boxes(
+    batch: int,
+    device: str,
+    clip: bool,
+    kind: Any = DefaultBoxGenerator,
+    config: dict[str, Any] = SSD300,
+) -> Call:
     """The call of SSD300's ``DefaultBoxGenerator``, or of its drop-in ``kind``."""
-    config = heads.SSD300
     scales = [size / 300 for size in (*config["min_sizes"], config["max_sizes"][-1])]
     generator = kind(config["aspect_ratios"], scales=scales, steps=config["steps"], clip=clip)
     maps = [(side, side) for side in config["feature_maps"]]
     return _generating(generator, (300, 300), maps, batch, device)
 
 
-def decode(deltas: Tensor, anchors: Tensor, compiled: bool = False) -> Contender:
-    function = BoxCoder(UNIT_WEIGHTS).decode_single
-    if compiled:
-        torch.compiler.reset()
-        function = torch.compile(function, dynamic=False, fullgraph=True)
-        try:
-            function(deltas, anchors)
-        except torch._dynamo.exc.BackendCompilerFailed as error:
-            raise Unavailable(str(error).splitlines()[0]) from error
-    return Contender(lambda: function(deltas, anchors))
+def decode(inputs: Inputs) -> Contender:
+    return Contender.over(BoxCoder(UNIT_WEIGHTS).decode_single, inputs)
 
 
-def match(anchors: Tensor, boxes: Tensor, high: float, low: float) -> Contender:
+def match(inputs: Inputs, high: float, low: float) -> Contender:
     matcher = Matcher(high, low, allow_low_quality_matches=True)
-    return Contender(lambda: matcher(box_iou(boxes, anchors)))
+    return Contender.over(lambda anchors, boxes: matcher(box_iou(boxes, anchors)), inputs)
 
 
-def rpn(pyramid: Pyramid, scores: list[Tensor], deltas: list[Tensor], top_k: int) -> Contender:
+def rpn(inputs: Inputs, pyramid: Pyramid, top_k: int) -> Contender:
     """``RegionProposalNetwork.forward`` with a head that costs nothing."""
     limit = {"training": top_k, "testing": top_k}
     network = RegionProposalNetwork(
         AnchorGenerator(pyramid.sizes, [RATIOS] * len(pyramid.sizes)),
-        lambda features: (_widened(scores), _widened(deltas)),
+        None,
         *(0.7, 0.3, 256, 0.5),
         pre_nms_top_n=limit,
         post_nms_top_n=limit,
         nms_thresh=0.7,
     ).eval()
-    images = _images(pyramid.image, len(scores[0]), scores[0].device)
-    features = dict(enumerate(_widened(scores)))
+    first = inputs[0][0][0]
+    images = _images(pyramid.image, len(first), first.device)
     # forward drops the scores, which the comparison needs.
     filtered: list[list[Tensor]] = []
     filter_proposals = network.filter_proposals
@@ -77,29 +73,33 @@ def rpn(pyramid: Pyramid, scores: list[Tensor], deltas: list[Tensor], top_k: int
         return filtered
 
     network.filter_proposals = keep_scores
-    return Contender(
-        lambda: network(images, features), lambda _: [rows(*image) for image in zip(*filtered)]
-    )
+
+    def call(scores: list[Tensor], deltas: list[Tensor]) -> Any:
+        outputs = _widened(scores), _widened(deltas)
+        network.head = lambda features: outputs
+        return network(images, dict(enumerate(outputs[0])))
+
+    return Contender.over(call, inputs, lambda _: [rows(*image) for image in zip(*filtered)])
 
 
-def ssd(head: Head) -> Contender:
+def ssd(inputs: Inputs) -> Contender:
     """SSD300's default boxes and ``postprocess_detections``."""
-    batch = len(head.logits)
-    anchors = default_boxes(batch, str(head.logits.device), clip=False)
+    batch = len(inputs[0][0])
+    anchors = default_boxes(batch, str(inputs[0][0].device), clip=False)
     model = _model(SSD_WEIGHTS, score_thresh=0.01, top_k=400, nms_thresh=0.45, cap=200)
 
-    def call() -> Any:
-        logits, deltas = _widened([head.logits, head.deltas])
+    def call(*head: Tensor) -> Any:
+        logits, deltas = _widened(list(head))
         outputs = {"cls_logits": logits, "bbox_regression": deltas}
         return SSD.postprocess_detections(model, outputs, anchors(), [(300, 300)] * batch)
 
-    return Contender(call, model_rows)
+    return Contender.over(call, inputs, model_rows)
 
 
-def retinanet(pyramid: Pyramid, scores: list[Tensor], deltas: list[Tensor]) -> Contender:
+def retinanet(inputs: Inputs, pyramid: Pyramid) -> Contender:
     """RetinaNet's anchors and ``postprocess_detections``, from rows or from maps."""
-    batch = len(scores[0])
-    anchors = pyramid_anchors(pyramid, batch, str(scores[0].device))
+    batch = len(inputs[0][0][0])
+    anchors = pyramid_anchors(pyramid, batch, str(inputs[0][0][0].device))
     model = _model(UNIT_WEIGHTS, score_thresh=0.05, top_k=1000, nms_thresh=0.5, cap=300)
     counts = pyramid.grid().level_sizes()
     slots = len(RATIOS) * len(pyramid.sizes[0])
@@ -112,23 +112,24 @@ def retinanet(pyramid: Pyramid, scores: list[Tensor], deltas: list[Tensor]) -> C
             for level in _widened(levels)
         ]
 
-    def call() -> Any:
+    def call(scores: list[Tensor], deltas: list[Tensor]) -> Any:
         outputs = {"cls_logits": as_rows(scores), "bbox_regression": as_rows(deltas)}
         split = [image.split(counts) for image in anchors()]
         return RetinaNet.postprocess_detections(model, outputs, split, [pyramid.image] * batch)
 
-    return Contender(call, model_rows)
+    return Contender.over(call, inputs, model_rows)
 
 
-def box_head(head: Head, proposals: Tensor, image: tuple[int, int]) -> Contender:
+def box_head(inputs: Inputs, image: tuple[int, int]) -> Contender:
     """``RoIHeads.postprocess_detections``."""
     model = _model(SSD_WEIGHTS, score_thresh=0.05, top_k=0, nms_thresh=0.5, cap=100)
-    outputs = head.logits.flatten(0, 1), head.deltas.flatten(0, 1)
-    arguments = (model, *outputs, list(proposals), [image] * len(proposals))
-    return Contender(
-        lambda: RoIHeads.postprocess_detections(*arguments),
-        lambda found: [rows(*image) for image in zip(*found)],
-    )
+
+    def call(logits: Tensor, deltas: Tensor, proposals: Tensor) -> Any:
+        outputs = logits.flatten(0, 1), deltas.flatten(0, 1)
+        sizes = [image] * len(proposals)
+        return RoIHeads.postprocess_detections(model, *outputs, list(proposals), sizes)
+
+    return Contender.over(call, inputs, lambda found: [rows(*image) for image in zip(*found)])
 
 
 def _widened(levels: list[Tensor]) -> list[Tensor]:
