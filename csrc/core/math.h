@@ -126,13 +126,15 @@ FA_INLINE V sigmoid(V x) {
   return Real(1) / (Real(1) + exponential(-x));
 }
 
-// The sum of term(0) ... term(count - 1). Runs of 16 are summed first, which keeps the rounding
-// error small with a thousand classes.
+constexpr int kSumRun = 16;
+
+// The sum of term(0) ... term(count - 1). Runs of kSumRun are summed first, which keeps the
+// rounding error small with a thousand classes.
 template <class V, class Term>
 FA_INLINE V ordered_sum(int64_t count, Term term) {
   V total{};
-  for (int64_t first = 0; first < count; first += 16) {
-    const int64_t last = first + 16 < count ? first + 16 : count;
+  for (int64_t first = 0; first < count; first += kSumRun) {
+    const int64_t last = first + kSumRun < count ? first + kSumRun : count;
     V run{};
     for (int64_t i = first; i < last; ++i) run = run + term(i);
     total = total + run;

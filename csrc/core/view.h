@@ -20,10 +20,16 @@ enum class DType : int32_t {
 FA_INLINE float widen_bfloat16(uint16_t bits) { return bit_cast<float>(uint32_t(bits) << 16); }
 
 FA_INLINE float widen_float16(uint16_t bits) {
+#ifdef __CUDA_ARCH__
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+#else
   const uint32_t sign = uint32_t(bits & 0x8000) << 16, magnitude = bits & 0x7fff;
   const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000u : 0x38000000u);
   const uint32_t denormal = bit_cast<uint32_t>(float(magnitude) * 0x1p-24f);
   return bit_cast<float>(sign | (magnitude < 0x400 ? denormal : normal));
+#endif
 }
 
 struct Buffer {

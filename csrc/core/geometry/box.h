@@ -68,6 +68,20 @@ FA_INLINE Box<V> hull_of(const Box<V>& a, const Box<V>& b) {
   return {min_of(a.x1, b.x1), min_of(a.y1, b.y1), max_of(a.x2, b.x2), max_of(a.y2, b.y2)};
 }
 
+// Whether two boxes have a point in common, edges included.
+template <class V>
+FA_INLINE auto meet(const Box<V>& a, const Box<V>& b) {
+  return (b.x1 <= a.x2) & (a.x1 <= b.x2) & (b.y1 <= a.y2) & (a.y1 <= b.y2);
+}
+
+// What an overlap type knows of one row at one threshold. Two rows can have an overlap above it
+// only if their boxes meet, and so do their ranges of area. A row that overlaps nothing is nowhere.
+template <class Real>
+struct Footprint {
+  Box<Real> box;
+  Real least_area, most_area;
+};
+
 template <class Real>
 FA_INLINE Box<Real> read_box(const RowView& boxes, int64_t image, int64_t row, int frame) {
   const int64_t at = boxes.offset(image, row, 4 * frame), step = boxes.column_stride;

@@ -81,9 +81,11 @@ struct Upright {
   // rows needs one of their frames to have it. Every bound is widened by far more than rounding.
   class Pruning {
    public:
-    FA_INLINE Pruning(const Upright& geometry, Real threshold) : plus_(geometry.plus) {
+    FA_INLINE Pruning(const Upright& geometry, Real threshold)
+        : frames_(geometry.frames), plus_(geometry.plus) {
       threshold *= Real(1 - 1e-4) - Real(2e-7) * Real(geometry.frames);
       const bool usable = threshold > Real(1e-3);
+      threshold_ = usable ? threshold : 0;
       reach_ = usable ? (1 - threshold) / (2 * threshold) : 0;
       // The IoU of a smaller box can be far off, as its shared area may be denormal.
       least_area_ = usable ? Real(1e-30) : infinity<Real>();
@@ -107,8 +109,29 @@ struct Upright {
       return true;
     }
 
+    // An IoU above t needs more than t of either box's width, height and area. So each end of a
+    // side gives up t / 2 of it.
+    template <class Row>
+    FA_INLINE Footprint<Real> footprint(Row row) const {
+      Footprint<Real> result{nowhere<Real>(), infinity<Real>(), -infinity<Real>()};
+      for (int frame = 0; frame < frames_; ++frame) {
+        const Box<Real> box = row(frame);
+        const Real width = side(box.x1, box.x2, plus_), height = side(box.y1, box.y2, plus_);
+        const Real own_area = width * height;
+        if (!(width > 0 && own_area > 0 && own_area < infinity<Real>())) continue;
+        const Real share = own_area > least_area_ ? threshold_ : 0;
+        const Real x = Real(0.5) * share * width - Real(1e-3) * plus_;
+        const Real y = Real(0.5) * share * height - Real(1e-3) * plus_;
+        const Box<Real> inner{box.x1 + x, box.y1 + y, box.x2 + (plus_ - x), box.y2 + (plus_ - y)};
+        result = {hull_of(result.box, inner), min_of(result.least_area, share * own_area),
+                  max_of(result.most_area, own_area)};
+      }
+      return result;
+    }
+
    private:
-    Real plus_, reach_, least_area_;
+    int32_t frames_;
+    Real plus_, threshold_, reach_, least_area_;
   };
 };
 
