@@ -13,6 +13,7 @@ from ._takeover import AccelerationWarning
 from .acceleration import PartStatus, accelerate, acceleration_report, restore
 from .build import BuildInfo, build_info
 from .coding import BoxCoding
+from .endings import LateFactors
 from .engine import Detections, ImageDetections
 from .grid import AnchorGrid
 from .thresholds import just_above, just_below
@@ -28,6 +29,7 @@ __all__ = [
     "BuildInfo",
     "Detections",
     "ImageDetections",
+    "LateFactors",
     "PartStatus",
     "accelerate",
     "acceleration_report",

@@ -11,9 +11,10 @@ from .. import _arguments, _packing
 from .. import _registration as register
 from .._library import ops
 from ..coding import CODING_NAMES, BoxCoding, checked_anchors, coding_arguments
+from ..endings import Ending
 from ..engine import Activation, Detections, Levels, Scope
 from ..grid import AnchorGrid
-from . import detections_derivative  # noqa: F401
+from . import detections_derivative, late_factors  # noqa: F401
 
 _NO_GRID = (None, None, None, None, None, False)
 _twin, _new = ops._detections.default, tuple.__new__
@@ -44,6 +45,7 @@ def detections(
     nms_per: Scope = "class",
     max_per_group: int | None = None,
     max_output: int | None = None,
+    ending: Ending | None = None,
     feature_sizes: Sequence[_arguments.Size] | None = None,
     frames: int | None = None,
 ) -> Detections:
@@ -95,6 +97,8 @@ def detections(
         max_per_group: keep at most so many in each such group.
         max_output: keep at most so many per image. It fixes K, so that nothing waits for the GPU.
             Without it, K is the largest count.
+        ending: another way from the candidates to the results, such as :class:`LateFactors`. It
+            takes several kernels where plain NMS takes one, and copies the factors.
         feature_sizes: each level's (height, width), for rows with a grid that lacks them.
         frames: T, for tubes without a grid.
 
@@ -145,7 +149,7 @@ def detections(
         max_per_group,
         max_output,
     )
-    if register.is_plain(*tensors):
+    if ending is None and register.is_plain(*tensors):
         try:
             packed = _remembered(*choices)
         except TypeError:  # a choice is an array or a tensor, or else wrong, which this will say
@@ -157,8 +161,11 @@ def detections(
             _arguments.check_format(
                 level, "deltas", "corners" if coding.kind == "corners" else "centers"
             )
+    run = ops.detections.default
+    if ending is not None:
+        run = functools.partial(late_factors.detections, ending)
     return Detections(
-        *ops.detections.default(
+        *run(
             score_levels,
             delta_levels,
             factor_levels,

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._arguments import FORM_COLUMNS, ImageSizes, Size, tensor_list, working_dtype
 from ..coding import BoxCoding
+from ..endings import Ending
 from ..engine import Activation, Detections, Levels, Scope
 from ..grid import AnchorGrid
 from ._layouts import as_rows, grid_sizes, joined_rows, own_slots
@@ -45,17 +46,20 @@ def detections(
     nms_per: Scope = "class",
     max_per_group: int | None = None,
     max_output: int | None = None,
+    ending: Ending | None = None,
     feature_sizes: Sequence[Size] | None = None,
     frames: int | None = None,
 ) -> Detections:
     """See :func:`fastanchors.detections`."""
     plus_one = coding.plus_one if plus_one is None else plus_one
     head = _read_head(scores, deltas, factors, anchors, coding, feature_sizes, frames)
-    probabilities, ranks = _score(head, activation, factor_mode)
-    candidates = above(probabilities, score_threshold)
-    if head.factors is not None:
-        factor_alone = _combined(1.0, head.factors, activation, factor_mode)
-        candidates &= above(factor_alone, score_threshold)
+    early = head if ending is None else dataclasses.replace(head, factors=None)
+    probabilities, ranks = _score(early, activation, factor_mode)
+    candidates = _passing(early, probabilities, activation, factor_mode, score_threshold)
+    if ending is not None:
+        probabilities, _ = _score(head, activation, factor_mode)
+        late = _passing(head, probabilities, activation, factor_mode, None)
+        late &= above(probabilities, ending.score_threshold)
     candidates &= _wanted_classes(head.values, background, best_class, classes)
     images, _, num_classes = head.values.shape
     sizes = size_table((0, 0) if image_sizes is None else image_sizes, ranks).expand(images, 3)
@@ -72,6 +76,9 @@ def detections(
         chosen = ranked(rank, candidates[image].flatten())
         if top_k is not None:
             chosen = chosen[_place_in_group(groups(chosen, top_k_per)) < top_k]
+        if ending is not None:
+            rank, chosen = probabilities[image].flatten(), chosen.sort().values
+            chosen = chosen[ranked(rank[chosen], late[image].flatten()[chosen])]
 
         sets = chosen % num_classes if head.boxes.shape[2] > 1 else 0
         boxes = in_frames(head.boxes[image][chosen // num_classes, sets])
@@ -217,14 +224,25 @@ def _score(head: _Head, activation: Activation, factor_mode: str) -> tuple[Tenso
     return scores, head.values if activation == "sigmoid" and head.factors is None else scores
 
 
+def _passing(
+    head: _Head, scores: Tensor, activation: Activation, mode: str, threshold: float | None
+) -> Tensor:
+    """Which scores are above the threshold, and have a factor that is so by itself."""
+    if head.factors is None:
+        return above(scores, threshold)
+    return above(scores, threshold) & above(
+        combined(1.0, head.factors, activation, mode), threshold
+    )
+
+
 def activated(values: Tensor, factors: Tensor | None, activation: Activation, mode: str) -> Tensor:
     """The scores of rows ``[..., C]`` of a head's values."""
     if activation != "none":
         values = values.sigmoid() if activation == "sigmoid" else values.softmax(-1)
-    return values if factors is None else _combined(values, factors, activation, mode)
+    return values if factors is None else combined(values, factors, activation, mode)
 
 
-def _combined(scores: Tensor | float, factors: Tensor, activation: Activation, mode: str) -> Tensor:
+def combined(scores: Tensor | float, factors: Tensor, activation: Activation, mode: str) -> Tensor:
     product = scores * (factors if activation == "none" else factors.sigmoid())
     return product.sqrt() if mode == "sqrt" else product
 

@@ -1,0 +1,180 @@
+"""The ``LateFactors`` ending: the engine's candidates, scored again, and then NMS."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _arguments
+from .. import _registration as register
+from .._library import ops
+from ..coding import BoxCoding
+from ..endings import LateFactors
+from ..engine import Detections
+from ..reference._layouts import as_rows, own_slots
+from ..reference.detections import combined
+from .nms import nms_padded
+
+_DECODED = BoxCoding.decoded().op_arguments
+
+
+def detections(
+    ending: LateFactors,
+    scores: list[Tensor],
+    deltas: list[Tensor],
+    factors: list[Tensor],
+    anchors: Tensor | None,
+    feature_sizes: list[int] | None,
+    **given: Any,
+) -> Detections:
+    """Stands in for the op, whose arguments follow ``ending``."""
+    if not isinstance(ending, LateFactors):
+        raise TypeError(f"ending must be None or a LateFactors, got {ending!r}")
+    if not factors:
+        raise ValueError("factors must be given for the ending LateFactors, got none")
+    if _arguments.working_dtype(*factors) == torch.float64:  # the op will not see them
+        deltas = [level.double() for level in deltas]
+    plain = register.is_plain(*scores, *deltas, *factors, *([] if anchors is None else [anchors]))
+    places = None if plain and scores[0].is_cpu else _most_candidates(scores, given)
+    unsuppressed = given | {"iou_threshold": None, "max_per_group": None, "max_output": places}
+    found = Detections(
+        *ops.detections.default(scores, deltas, [], anchors, feature_sizes, **unsuppressed)
+    )
+    levels = _level_shapes(scores, deltas, feature_sizes, given)
+    rows = _factor_rows(factors, levels, found.scores)
+
+    # NMS gives equal scores to the earlier row, so the rows go in the order of anchor and class.
+    order = (found.indices * 2**31 + found.labels).argsort(dim=1)
+    indices = found.indices.gather(1, order)
+    values = _scores(
+        found.scores.detach().gather(1, order), _at(rows.detach(), indices, math.nan), given
+    )
+    groups = None
+    if given["nms_per"] == "class":
+        groups = found.labels.gather(1, order)
+    elif given["nms_per"] == "level":
+        groups = _level_numbers(indices, levels)
+    boxes = found.boxes.detach().gather(1, order.unsqueeze(2).expand_as(found.boxes))
+    kept, counts = _suppress(boxes, values, groups, ending, given)
+
+    values, kept = _at(values, kept, 0), _at(order, kept, -1)
+    indices = _at(found.indices, kept, -1)
+    if not plain:
+        terms = _at(found.scores, kept, 1), _at(rows, indices, 1)
+        formula = combined(*terms, given["activation"], given["factor_mode"])
+        values = register.with_derivative_of(formula, values)
+    return Detections(
+        _at(found.boxes, kept, 0), values, _at(found.labels, kept, -1), indices, counts
+    )
+
+
+def _most_candidates(scores: list[Tensor], given: dict[str, Any]) -> int:
+    """A bound that is known without waiting for the device."""
+    pairs = sum([math.prod(level.shape[1:]) for level in scores])
+    if given["top_k"] is None:
+        return pairs
+    first, slots, groups = scores[0], given["anchors_per_cell"], 1
+    if given["top_k_per"] == "level":
+        groups = len(slots or scores)
+    elif given["top_k_per"] == "class" and first.dim() > 2:
+        groups = first.shape[1] // (slots or [1])[0] if first.dim() == 4 else first.shape[2]
+    return torch.sym_min(pairs, torch.sym_max(given["top_k"], 0) * groups)  # the op checks its sign
+
+
+def _level_shapes(
+    scores: list[Tensor], deltas: list[Tensor], sizes: list[int] | None, given: dict[str, Any]
+) -> list[tuple[int, ...]]:
+    """Each level's (A, H, W), or (P,) for rows without a grid."""
+    slots = given["anchors_per_cell"]
+    if slots is not None and sizes is not None:
+        return list(zip(slots, sizes[::2], sizes[1::2]))
+    slots = slots or own_slots(scores, deltas, 4 * given["frames"] * given["bins"])
+    return [(a, *x.shape[-2:]) if x.dim() > 3 else (x.shape[1],) for x, a in zip(scores, slots)]
+
+
+def _factor_rows(factors: list[Tensor], levels: list[tuple[int, ...]], like: Tensor) -> Tensor:
+    """``[N, P]``. No op sees the factors where they lie, so they are checked here."""
+    if len(factors) == 1 and factors[0].dim() < 4:
+        levels = [(sum([math.prod(shape) for shape in levels]),)]
+    if len(factors) != len(levels):
+        raise ValueError(f"factors must have {len(levels)} levels, got {len(factors)}")
+    for level, shape in zip(factors, levels):
+        wanted = [like.shape[0], *(shape if level.dim() > 3 else [math.prod(shape)])]
+        if level.dim() in (3, 5):
+            wanted.insert(2, 1)
+        if list(level.shape) != wanted or not level.is_floating_point():
+            raise ValueError(
+                f"factors must have 1 floating value per anchor, in shape {wanted}; got "
+                f"{level.dtype} of shape {list(level.shape)}"
+            )
+        if level.device != like.device:
+            raise ValueError(
+                f"factors must be on {like.device} like the other inputs, got {level.device}"
+            )
+    return torch.cat([as_rows(x.to(like.dtype), x.shape[1])[..., 0] for x in factors], 1)
+
+
+def _level_numbers(indices: Tensor, levels: list[tuple[int, ...]]) -> Tensor:
+    numbers, end = torch.zeros_like(indices), 0
+    for shape in levels[:-1]:
+        end += math.prod(shape)
+        numbers = numbers + (indices >= end)
+    return numbers
+
+
+def _scores(classes: Tensor, factors: Tensor, given: dict[str, Any]) -> Tensor:
+    if given["activation"] != "none":
+        factors = _scored_by_kernel(factors, [], "sigmoid")
+    if given["factor_mode"] == "sqrt":
+        return _scored_by_kernel(classes, [factors], "none")
+    return classes * factors
+
+
+def _scored_by_kernel(values: Tensor, roots: list[Tensor], activation: str) -> Tensor:
+    """The engine's score of each value, since torch's sigmoid and root depend on the device."""
+    images, count = values.shape
+    boxes = values.new_zeros(1).expand(images, count, 4)
+    no_grid = (None, None, None, None, None, None, False)
+    _, scores, _, indices, _ = ops.detections.default(
+        *([values], [boxes], roots, *no_grid, 1, None, None, activation, None, *_DECODED),
+        factor_mode="sqrt",
+        max_output=count,
+    )
+    places = indices.where(indices >= 0, count)
+    return values.new_full((images, count + 1), math.nan).scatter(1, places, scores)[:, :count]
+
+
+def _suppress(
+    boxes: Tensor, scores: Tensor, groups: Tensor | None, ending: LateFactors, given: dict[str, Any]
+) -> tuple[Tensor, Tensor]:
+    threshold = 1.0 if given["iou_threshold"] is None else given["iou_threshold"]
+    limit = given["max_per_group"]
+    rules = {
+        "idxs": groups,
+        "score_threshold": ending.score_threshold,
+        "plus_one": given["pixel_plus_one"],
+        "frames": given["frames"],
+    }
+    if limit is not None:
+        if limit < 0:
+            raise ValueError(f"max_per_group must be at least 0, got {limit}")
+        count = scores.shape[1]
+        kept, _ = nms_padded(boxes, scores, threshold, max_output=count, **rules)
+        ids = _at(torch.zeros_like(kept) if groups is None else groups, kept, -1)
+        ids, order = ids.sort(dim=1, stable=True)
+        within = torch.arange(count, device=ids.device) - torch.searchsorted(ids, ids) < limit
+        kept = kept.gather(1, order)
+        stays = kept.new_zeros(kept.shape[0], count + 1, dtype=torch.bool)
+        stays = stays.scatter(1, kept.where(within & (kept >= 0), count), True)
+        scores, threshold = scores.where(stays[:, :count], math.nan), 1.0
+    return nms_padded(boxes, scores, threshold, max_output=given["max_output"], **rules)
+
+
+def _at(rows: Tensor, places: Tensor, padding: float) -> Tensor:
+    """Each image's ``rows`` at its ``places``, and ``padding`` where a place is -1."""
+    rows = torch.constant_pad_nd(rows, (0, 0, 1, 0) if rows.dim() == 3 else (1, 0), padding)
+    places = places + 1
+    if rows.dim() == 3:
+        places = places.unsqueeze(2).expand(-1, -1, rows.shape[2])
+    return rows.gather(1, places)
