@@ -13,6 +13,7 @@ from torch import nn
 # The package of a framework's classes, and the module that has its parts.
 MODULES = {
     "detectron2": "fastanchors.compat.detectron2",
+    "mmdet": "fastanchors.compat.mmdetection.acceleration",
     "torchvision": "fastanchors.compat.torchvision.acceleration",
 }
 

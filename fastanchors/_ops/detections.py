@@ -161,7 +161,7 @@ def detections(
             _arguments.check_format(
                 level, "deltas", "corners" if coding.kind == "corners" else "centers"
             )
-    run = ops.detections.default
+    run: register.Function = ops.detections.default
     if ending is not None:
         run = functools.partial(late_factors.detections, ending)
     return Detections(

@@ -1,0 +1,1 @@
+"""The parts of mmdetection 3 that :func:`fastanchors.accelerate` takes over."""

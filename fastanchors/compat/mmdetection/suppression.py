@@ -1,0 +1,89 @@
+"""A config's ``nms`` as arguments of ``detections``, and its results as mmdetection has them."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from fastanchors import Detections
+from fastanchors._takeover import Need, functions, original_class, warn_once
+
+Settings: TypeAlias = Mapping[str, Any]
+Metas: TypeAlias = Sequence[Mapping[str, Any]]
+
+_KEYS = {
+    "type",
+    "iou_threshold",
+    "class_agnostic",
+    "offset",
+    "score_threshold",
+    "max_num",
+    "split_thr",  # it changes only how the work is divided
+}
+_MMCV_NMS = importlib.import_module("mmcv.ops.nms")  # a function of the same name hides it
+
+
+def needs(caller: ModuleType, *more: str) -> tuple[Need, ...]:
+    """The NMS that ``caller`` does, and ``more`` functions that it calls."""
+    return functions(caller, "batched_nms", *more), functions(_MMCV_NMS, "nms")
+
+
+def obstacle(settings: Settings) -> str | None:
+    """What ``settings`` have that the engine does not reproduce."""
+    nms = settings.get("nms")
+    if nms is None:
+        return "no nms"
+    if nms.get("type", "nms") != "nms":
+        return f"nms of type {nms['type']!r}"
+    if unknown := sorted(set(nms) - _KEYS):
+        return f"{unknown[0]} in nms"
+    if not 0 <= nms.get("iou_threshold", -1) <= 1:
+        return "no iou_threshold from 0 to 1"
+    if nms.get("offset"):
+        return "an offset in nms"
+    return None
+
+
+def declined(host: Any, obstacle: str | None) -> bool:
+    """Whether there is an obstacle in the settings or arguments of a call. It is named once."""
+    if named := reason(host, obstacle):
+        warn_once(host, named)
+    return bool(named)
+
+
+def reason(host: Any, obstacle: str | None) -> str | None:
+    return obstacle and f"{original_class(host).__name__} is given {obstacle}"
+
+
+def arguments(settings: Settings, cap: int | None, per: str = "class") -> dict[str, Any]:
+    nms = settings["nms"]
+    if (most := nms.get("max_num", -1)) > 0:
+        cap = most if cap is None else min(cap, most)
+    return {
+        "iou_threshold": nms["iou_threshold"],
+        "nms_per": "image" if nms.get("class_agnostic") else per,
+        "max_output": cap,
+    }
+
+
+def threshold(settings: Settings, earlier: float | None = None) -> float | None:
+    """The higher of the score threshold of NMS itself and an ``earlier`` one."""
+    own = settings["nms"].get("score_threshold", 0)
+    return own if own > 0 and (earlier is None or own > earlier) else earlier
+
+
+def image_sizes(metas: Metas) -> list[Any]:
+    return [meta["img_shape"][:2] for meta in metas]
+
+
+def rescaled(found: Detections, metas: Metas) -> Detections:
+    """With boxes in the original images' pixels. Doing this after NMS changes no IoU."""
+    factors = [[1 / scale for scale in meta["scale_factor"]] * 2 for meta in metas]
+    return found._replace(boxes=found.boxes * found.boxes.new_tensor(factors).unsqueeze(1))
+
+
+def instances(boxes: Tensor, scores: Tensor, labels: Tensor, _indices: Tensor) -> InstanceData:
+    return InstanceData(bboxes=boxes, scores=scores, labels=labels)

@@ -1,0 +1,56 @@
+"""Imports mmdetection, with mmcv's own kernels or else a stand-in for the three that it needs."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+import types
+from unittest import mock
+
+import torch
+import torchvision
+
+
+def _nms(boxes, scores, iou_threshold, offset):
+    grown = boxes + boxes.new_tensor([0, 0, offset, offset])
+    return torchvision.ops.nms(grown, scores, iou_threshold)
+
+
+def _roi_align_forward(features, rois, output, *_, **given):
+    output.copy_(torch.ops.torchvision.roi_align(features, rois, *_pooling(**given)))
+
+
+def _roi_align_backward(gradient, rois, _y, _x, output, **given):
+    scale, height, width, *rest = _pooling(**given)
+    backward = torch.ops.torchvision._roi_align_backward
+    output.copy_(backward(gradient, rois, scale, height, width, *output.shape, *rest))
+
+
+def _pooling(aligned_height, aligned_width, spatial_scale, sampling_ratio, pool_mode, aligned):
+    assert pool_mode == 1, "only the mean is stood in for"
+    return spatial_scale, aligned_height, aligned_width, sampling_ratio, aligned
+
+
+class _StandIn(types.ModuleType):
+    nms = staticmethod(_nms)
+    roi_align_forward = staticmethod(_roi_align_forward)
+    roi_align_backward = staticmethod(_roi_align_backward)
+
+    def __getattr__(self, name):
+        """mmcv asks for every kernel on import."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return mock.Mock(side_effect=NotImplementedError(f"mmcv-lite has no kernel {name}"))
+
+
+def load():
+    """Whether the kernels are mmcv's own."""
+    import mmcv
+
+    if importlib.util.find_spec("mmcv._ext") is None:
+        stand_in = sys.modules["mmcv._ext"] = _StandIn("mmcv._ext")
+        stand_in.__spec__ = importlib.machinery.ModuleSpec("mmcv._ext", None)
+    # mmdetection 3.3.0 refuses any mmcv that was released after it.
+    with mock.patch.object(mmcv, "__version__", "2.1.0"):
+        importlib.import_module("mmdet.utils").register_all_modules()
+    return not isinstance(importlib.import_module("mmcv._ext"), _StandIn)
