@@ -15,6 +15,7 @@ MODULES = {
     "detectron2": "fastanchors.compat.detectron2",
     "mmdet": "fastanchors.compat.mmdetection.acceleration",
     "torchvision": "fastanchors.compat.torchvision.acceleration",
+    "ultralytics": "fastanchors.compat.ultralytics.acceleration",
 }
 
 

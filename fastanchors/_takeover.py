@@ -98,7 +98,7 @@ def is_exporting() -> bool:
 
 def take_over(host: Any, accelerated: Any) -> None:
     if not isinstance(host, Accelerated):
-        host.__class__ = _subclass(host.__class__, accelerated)
+        host.__class__ = subclass(host.__class__, accelerated)
 
 
 def give_back(host: Any) -> None:
@@ -208,7 +208,7 @@ def _replaced_method(found: Any, kind: type, methods: tuple[str, ...], name: str
 
 
 @functools.cache
-def _subclass(kind: type, accelerated: type[Accelerated]) -> type:
+def subclass(kind: type, accelerated: type[Accelerated]) -> type:
     """A subclass's own methods come first, and reach the accelerated ones through ``super()``."""
     if kind is accelerated.stock:
         return accelerated
@@ -218,4 +218,4 @@ def _subclass(kind: type, accelerated: type[Accelerated]) -> type:
 
 def _new(kind: type, accelerated: Any) -> Any:
     """Pickles name this function."""
-    return object.__new__(_subclass(kind, accelerated))
+    return object.__new__(subclass(kind, accelerated))

@@ -14,6 +14,8 @@ from ._shared import output_limit
 Prediction: TypeAlias = Tensor | Sequence[Tensor]
 Classes: TypeAlias = Any  # one class number, a collection or a tensor of them, or None
 
+MAX_NMS = 30000  # so many of an image's best candidates go into NMS
+
 _CODING = BoxCoding.decoded("centers")
 
 

@@ -10,8 +10,6 @@ from . import _yolo
 
 __all__ = ["non_max_suppression"]
 
-_MAX_NMS = 30000
-
 
 def non_max_suppression(
     prediction: _yolo.Prediction,
@@ -60,7 +58,7 @@ def non_max_suppression(
         agnostic,
         multi_label,
         max_det,
-        _MAX_NMS,
+        _yolo.MAX_NMS,
         objectness,
     )
     extras = (

@@ -64,7 +64,7 @@ def non_max_suppression(
     max_det: int | None = 300,
     nc: int = 0,
     max_time_img: float = 0.05,
-    max_nms: int = 30000,
+    max_nms: int = _yolo.MAX_NMS,
     max_wh: int = 7680,
     rotated: bool = False,
     end2end: bool = False,

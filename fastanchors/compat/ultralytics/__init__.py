@@ -1,0 +1,1 @@
+"""The parts of ultralytics' YOLO models that :func:`fastanchors.accelerate` takes over."""

@@ -1,0 +1,101 @@
+"""The classes that ``accelerate`` swaps into a YOLO object and its inner model."""
+
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+from torch import nn
+from ultralytics.engine.model import Model
+from ultralytics.nn.tasks import DetectionModel
+
+from fastanchors._takeover import Accelerated, Part, setting, take_over
+
+from . import head
+from .needs import SUPPRESSION, TOP_K
+from .runners import AcceleratedPredictor, accelerated_class
+
+
+def _is_run_by_yolo(model: Any) -> str | None:
+    if model.end2end or _holders(model):
+        return None
+    return (
+        "No YOLO object holds this model, and a direct call must decode every anchor "
+        "(fastanchors.compat.yolov8 has an NMS for its output)"
+    )
+
+
+class AcceleratedDetectionModel(Accelerated, DetectionModel):
+    stock, saved_as_stock = DetectionModel, True
+    parts = (TOP_K, Part("decoding before NMS", (*TOP_K.needs, _is_run_by_yolo)))
+
+    def _predict_once(self, x: Any, profile: bool = False, embed: Any = None) -> Any:
+        if self.end2end and head.is_plain_inference(self, x, profile, embed) and self.takes(TOP_K):
+            return head.run(self, x)
+        return super()._predict_once(x, profile, embed)
+
+
+def _predicts_with_nms(yolo: Any) -> bool:
+    predictor = yolo.task_map.get(yolo.task, {}).get("predictor", object)
+    return issubclass(predictor, AcceleratedPredictor.stock)
+
+
+_SUPPRESSION = Part(
+    SUPPRESSION.name,
+    (*SUPPRESSION.needs, setting(_predicts_with_nms, "predictor is no DetectionPredictor")),
+)
+
+
+class AcceleratedYOLO(Accelerated, Model):
+    """Hands its work to accelerated predictors, validators and trainers."""
+
+    stock, saved_as_stock = Model, True
+    parts = (_SUPPRESSION,)
+
+    def predict(
+        self, source: Any = None, stream: bool = False, predictor: Any = None, **kwargs: Any
+    ) -> Any:
+        self._warn_of_kept_parts()
+        return super().predict(source, stream, accelerated_class(predictor), **kwargs)
+
+    def val(self, validator: Any = None, **kwargs: Any) -> Any:
+        self._warn_of_kept_parts()
+        return super().val(accelerated_class(validator), **kwargs)
+
+    def train(self, trainer: Any = None, **kwargs: Any) -> Any:
+        self._warn_of_kept_parts()
+        try:
+            return super().train(accelerated_class(trainer), **kwargs)
+        finally:
+            if isinstance(self.model, DetectionModel):  # training has made a new one
+                take_over(self.model, AcceleratedDetectionModel)
+
+    def _smart_load(self, key: str) -> Any:
+        return accelerated_class(super()._smart_load(key))
+
+    def _warn_of_kept_parts(self) -> None:
+        """Those who do the work get copies of the model, and would each warn again."""
+        self.takes(_SUPPRESSION)
+        if isinstance(self.model, AcceleratedDetectionModel):
+            self.model.takes(TOP_K)
+
+
+ACCELERATED = (AcceleratedYOLO, AcceleratedDetectionModel, AcceleratedPredictor)
+
+
+def objects(model: nn.Module) -> Iterator[tuple[str, Any]]:
+    """Also each YOLO object's predictor, and the YOLO object of an inner model that came alone."""
+    found = list(model.named_modules())
+    held = [module.model for _, module in found if isinstance(module, Model)]
+    for path, module in found.copy():
+        if isinstance(module, DetectionModel) and module not in held:
+            found += [(f"{path}.<YOLO>".lstrip("."), yolo) for yolo in _holders(module)]
+    for path, module in found:
+        yield path, module
+        if isinstance(module, Model):
+            yield f"{path}.predictor".lstrip("."), module.predictor
+
+
+def _holders(model: nn.Module) -> list[Any]:
+    """An inner model has no link to its YOLO object, whose predictors and validators run NMS."""
+    yolos = [found for found in gc.get_objects() if issubclass(type(found), Model)]
+    return [yolo for yolo in yolos if vars(yolo).get("_modules", {}).get("model") is model]

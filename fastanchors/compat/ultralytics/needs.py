@@ -1,0 +1,86 @@
+"""The parts, and what each needs of ultralytics and of the model."""
+
+import functools
+import re
+from typing import Any
+
+import ultralytics
+from torch.nn import Identity
+from ultralytics.models.yolo.detect import predict, val
+from ultralytics.nn import tasks
+from ultralytics.nn.modules import block
+from ultralytics.nn.modules import head as heads
+
+from fastanchors._takeover import Need, Part, functions, member, own, setting
+
+from .head import layout
+
+# By name, so that this module also loads beside a release that lacks some, and can say so.
+_NAMES = ("Detect", "v10Detect", "Segment", "Segment26", "Pose", "Pose26")
+_HEADS = tuple([getattr(heads, name) for name in _NAMES if hasattr(heads, name)])
+_METHODS = (
+    "forward",
+    "forward_head",
+    "_inference",
+    "_get_decode_boxes",
+    "decode_bboxes",
+    "postprocess",
+    "get_topk_index",
+    "_grouped_topk",
+    "_gather",
+    "kpts_decode",
+)
+
+
+def _known_release(_: Any) -> str | None:
+    if (8, 4, 190) <= tuple(map(int, re.findall(r"\d+", ultralytics.__version__))) < (8, 5):
+        return None
+    return f"ultralytics is {ultralytics.__version__}, not 8.4.190 or a later 8.4"
+
+
+def _known_head(model: Any) -> str | None:
+    return _head_part(len(model.model) - 1, model.model[-1].__class__).obstacle(model)
+
+
+@functools.cache
+def _head_part(index: int, kind: type) -> Part:
+    path = f"model.{index}"
+    inherited = [
+        f"{base.__name__}.{method}"
+        for base in kind.__mro__[1:]
+        for method in _METHODS
+        if method in vars(base) and base in _HEADS
+    ]
+    needs: list[Need] = [
+        member(path, _HEADS, *[method for method in _METHODS if hasattr(kind, method)]),
+        functions(heads, "make_anchors", "dist2bbox", *inherited),
+        _known_bins(member(f"{path}.dfl", (block.DFL,), "forward")),
+        setting(lambda model: not model.model[-1].xyxy, f"{path}.xyxy is set"),
+        setting(
+            lambda model: layout(model.model[-1]),
+            f"{path}.dfl has other weights than its bin numbers",
+        ),
+    ]
+    return Part("head", tuple(needs))
+
+
+def _known_bins(need: Need) -> Need:
+    """A head of one bin has an ``Identity`` in that place."""
+    return lambda model: None if type(model.model[-1].dfl) is Identity else need(model)
+
+
+# Of an inner model. All that starts from the maps of its head has these needs.
+TOP_K = Part(
+    "top-k without NMS",
+    (_known_release, _known_head, own(tasks.DetectionModel, "forward", "predict", "_predict_once")),
+)
+
+# Of whatever object runs it.
+SUPPRESSION = Part(
+    "filtering and upright NMS",
+    (
+        _known_release,
+        functions(predict, "nms.non_max_suppression", "DetectionPredictor.postprocess"),
+        functions(val, "nms.non_max_suppression", "DetectionValidator.postprocess"),
+    ),
+)
