@@ -4,6 +4,7 @@ The exit status is non-zero if a case fails or its results disagree, but not if 
 """
 
 import argparse
+import contextlib
 import re
 import sys
 import time
@@ -15,7 +16,7 @@ import torch
 
 from . import machine, record
 from .case import Case, Settings
-from .cases import PUBLISHED, SUITES, suite_cases, threads
+from .cases import SUITES, suite_cases, threads
 from .measure import measure
 from .models import Family, measure_family
 from .result import Result
@@ -25,55 +26,78 @@ from .table import all_times, table, worst_first
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
-    if options.threads < 1 or not options.seconds > 0:
-        parser.error("--threads and --seconds must be positive")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("--device cuda needs a GPU, and torch sees none")
-    if options.docs and (options.ours_only or options.threads > 1):
-        parser.error("--docs takes results with their peers, on one thread")
+    _check(parser, options)
     if not options.widest:
         machine.hold_to_avx2()
     settings = Settings(
         options.device, options.threads, options.seed, options.ours_only, options.seconds
     )
-    prefix = "" if settings.device == "cpu" else "cuda "
-    suites = options.suite or (PUBLISHED if options.docs and not prefix else ["targets"])
     hardware, versions = machine.hardware(settings.device), machine.versions()
-    known: record.Record = {}
+    print(f"{hardware}; threads: {settings.threads}; seed: {settings.seed}; {versions}")
+    known: dict[str, list[Result]] = {}
     if options.docs:
         from . import report  # it alone needs matplotlib
 
-        if unpublished := [suite for suite in suites if prefix + suite not in report.BLOCKS]:
-            parser.error(f"the docs have no table for {prefix}{unpublished[0]}")
-        known = {s: run for s, run in report.published().items() if run.hardware == hardware}
-    if not options.list:
-        print(f"{hardware}; threads: {settings.threads}; seed: {settings.seed}; {versions}")
+        known = {
+            s: run.results for s, run in report.published().items() if run.hardware == hardware
+        }
     measured: record.Record = {}
     matched = False
     # A suite is listed only when its turn comes, since importing a framework changes the process.
-    for suite in (suite for suite in SUITES if suite in suites):
+    for suite in _suites(options):
         listed = suite_cases(suite, settings)
         rows = [row for row in listed if options.k.search(row.name)]
         matched = matched or bool(rows)
         if options.list or not rows:
             print("".join(f"{suite}: {row.name}\n" for row in rows), end="")
             continue
-        start, key = time.perf_counter(), prefix + suite
-        main_table = known["targets"].results if suite == "threads" and "targets" in known else []
-        results = [_run(row, settings, main_table) for row in rows]
-        shown = worst_first(results) if suite == "wide" else results
-        print(f"\n{suite}, in {time.perf_counter() - start:.0f} s\n\n{table(shown)}", flush=True)
+        results, interrupted = _run_suite(suite, rows, settings, known.get("targets", []))
+        key = record.key(suite, settings.device)
         measured[key] = record.Run(hardware, versions, results)
-        by_name = {r.name: r for r in [*(known[key].results if key in known else []), *results]}
-        merged = [by_name[row.name] for row in listed if row.name in by_name]
-        known[key] = record.Run(hardware, versions, merged)
+        # Rows that -k left out keep their figures. Those that an interruption cut off do not.
+        kept = [row for row in known.get(key, []) if not options.k.search(row.name)]
+        by_name = {row.name: row for row in (*kept, *results)}
+        known[key] = [by_name[row.name] for row in listed if row.name in by_name]
         if options.json:
             record.save(measured, options.json)
-        if options.docs:
-            report.publish({key: known[key]})
+        if options.docs and results:
+            report.publish({key: record.Run(hardware, versions, known[key])})
+        if interrupted:
+            return 1
     if not matched:
-        parser.error(f"no case of {', '.join(suites)} matches {options.k.pattern!r}")
+        parser.error(f"no case of {', '.join(_suites(options))} matches {options.k.pattern!r}")
     return int(any(result.failure for run in measured.values() for result in run.results))
+
+
+def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    if options.threads < 1 or not options.seconds > 0:
+        parser.error("--threads and --seconds must be positive")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda needs a GPU, and torch sees none")
+    if options.docs and (options.ours_only or options.threads > 1):
+        parser.error("--docs takes results with their peers, on one thread")
+    for suite in _suites(options) if options.docs else ():
+        if (key := record.key(suite, options.device)) not in record.PUBLISHED:
+            parser.error(f"the docs have no table for {key}")
+
+
+def _suites(options: argparse.Namespace) -> list[str]:
+    """In their own order, in which the first table comes before the rows that are held to it."""
+    usual = record.PUBLISHED if options.docs and options.device == "cpu" else ["targets"]
+    return [suite for suite in SUITES if suite in (options.suite or usual)]
+
+
+def _run_suite(
+    suite: str, rows: list[Case | Family], settings: Settings, main_table: list[Result]
+) -> tuple[list[Result], bool]:
+    """Prints the suite's table. Returns its results, and whether the user interrupted it."""
+    start, results = time.perf_counter(), []
+    with contextlib.suppress(KeyboardInterrupt):
+        for row in rows:
+            results.append(_run(row, settings, main_table))
+    shown = worst_first(results) if suite == "wide" else results
+    print(f"\n{suite}, in {time.perf_counter() - start:.0f} s\n\n{table(shown)}", flush=True)
+    return results, len(results) < len(rows)
 
 
 def _run(row: Case | Family, settings: Settings, main_table: list[Result]) -> Result:

@@ -122,11 +122,15 @@ class Work:
 
 @dataclass(frozen=True)
 class Case:
-    """A row of the table, whose inputs are made when it runs. ``threads`` overrides the run's."""
+    """A row of the table, whose inputs are made when it runs.
+
+    ``threads`` overrides the run's. A ``brief`` case has a shorter stream and less timing.
+    """
 
     name: str
     build: Callable[[Settings], Work]
     threads: int | None = None
+    brief: bool = False
 
 
 def case(name: str, build: Callable[..., Work], *arguments: Any, **options: Any) -> Case:

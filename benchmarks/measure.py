@@ -15,6 +15,8 @@ _QUICK = 0.05  # seconds a call, below which a peer is compared on a second inpu
 def measure(case: Case, settings: Settings) -> tuple[Result, Work | None]:
     """The case's row, and its work if it could be timed."""
     settings = replace(settings, threads=case.threads or settings.threads)
+    if case.brief:
+        settings = replace(settings, seconds=settings.seconds / 3, inputs=min(settings.inputs, 16))
     result = Result(case.name)
     torch.set_num_threads(settings.threads)
     try:
@@ -27,7 +29,7 @@ def measure(case: Case, settings: Settings) -> tuple[Result, Work | None]:
     first_times = _check(work, contenders, settings, result)
     if result.failure:
         return result, None
-    result.times = timing.wall_times(contenders, settings, result.peers, first_times)
+    result.times = timing.wall_times(contenders, settings, first_times)
     if settings.device != "cpu":
         result.gpu_times = {name: timing.gpu_time(each) for name, each in contenders.items()}
     _judge(work, result)

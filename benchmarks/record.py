@@ -17,7 +17,13 @@ class Run:
     results: list[Result]
 
 
-Record: TypeAlias = dict[str, Run]  # by the suite's name, which on a GPU has "cuda " in front
+Record: TypeAlias = dict[str, Run]  # by :func:`key`
+
+PUBLISHED = ("targets", "models", "growth", "threads", "unkind", "cuda targets")
+
+
+def key(suite: str, device: str) -> str:
+    return suite if device == "cpu" else f"{device} {suite}"
 
 
 def load(path: Path) -> Record:

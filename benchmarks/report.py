@@ -9,8 +9,7 @@ from pathlib import Path
 
 from . import chart
 from .case import NOT_SLOWER, OURS
-from .cases import PUBLISHED
-from .record import Record, Run, load, save
+from .record import PUBLISHED, Record, Run, load, save
 from .result import Result
 from .table import (
     FAILED,
@@ -26,7 +25,6 @@ from .table import (
 )
 
 ROOT = Path(__file__).parents[1]
-BLOCKS = (*PUBLISHED, "cuda targets")
 
 _RECORD = "benchmarks/published.json"
 _WORST_ROWS = 8
@@ -55,8 +53,8 @@ def published() -> Record:
 
 def publish(new: Record) -> None:
     """The ``new`` suites replace those published before, and the others stay."""
-    record = published() | {suite: run for suite, run in new.items() if suite in BLOCKS}
-    record = {suite: record[suite] for suite in BLOCKS if suite in record}
+    record = published() | {suite: run for suite, run in new.items() if suite in PUBLISHED}
+    record = {suite: record[suite] for suite in PUBLISHED if suite in record}
     save(record, ROOT / _RECORD)
     page = ROOT / "docs/performance.md"
     for suite, run in record.items():

@@ -5,7 +5,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 
@@ -21,17 +21,16 @@ _GRAPH_CALLS = 10
 def wall_times(
     contenders: Mapping[str, Contender],
     settings: Settings,
-    peers: Collection[str] = (),
     first_times: Mapping[str, float] | None = None,
 ) -> dict[str, float]:
     """Seconds a call, as the median over short rounds. Every contender has been called before.
 
     Contenders take turns, so that a drift of the machine hits all alike. On more than one thread
     each runs on its own, as a pool of threads that spins disturbs whatever runs next.
-    On the CPU, a slow peer keeps the time of its first call.
+    On the CPU, a slow contender keeps the time of its first call.
     """
     known = first_times if first_times and settings.device == "cpu" else {}
-    times = {name: known[name] for name in peers if known.get(name, 0) > _SLOW}
+    times = {name: seconds for name, seconds in known.items() if seconds > _SLOW}
     rest = {name: each for name, each in contenders.items() if name not in times}
     if settings.threads == 1:
         return times | _interleaved(rest, settings)

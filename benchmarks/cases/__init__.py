@@ -78,7 +78,7 @@ def _targets(settings: Settings) -> Iterator[Case]:
     return _cpu_targets() if settings.device == "cpu" else _cuda_targets()
 
 
-def _unkind(settings: Settings) -> Iterator[Case]:
+def _unkind() -> Iterator[Case]:
     for count in (1_000, 10_000):
         for copies in (2, 100):
             yield case(f"NMS {count:,}, {copies} copies", nms.nms, count, copies)
@@ -108,11 +108,10 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case | Family]]] = {
     "targets": _targets,
     "threads": _threads,
     "growth": growth.cases,
-    "unkind": _unkind,
+    "unkind": lambda settings: (replace(row, brief=True) for row in _unkind()),
     "models": lambda settings: frameworks.families(),
     "wide": wide.cases,
 }
-PUBLISHED = tuple(suite for suite in SUITES if suite != "wide")
 
 
 def suite_cases(suite: str, settings: Settings) -> list[Case | Family]:

@@ -18,10 +18,15 @@ from ..case import Agreement, Case, Contender, Settings, Target, Work, case
 
 TENTHS = "ten calls on a tenth"
 
+_SCORING: dict[str, Any] = {"activation": "sigmoid", "iou_threshold": 0.5}
+
 
 @dataclass(frozen=True)
 class _Job:
-    """``function(*make(size, generator), **options)``. The reference checks size ``checked``."""
+    """``function(*make(size, generator), **options)``. The reference checks size ``checked``.
+
+    ``shortcuts`` take the same arguments and do the main step, at no less than half our cost.
+    """
 
     function: str
     make: Callable[[int, Generator], tuple[Any, ...]]
@@ -30,6 +35,7 @@ class _Job:
     unit: str
     options: dict[str, Any] = field(default_factory=dict)
     agreement: Agreement = same_indices
+    shortcuts: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
 
 def cases(settings: Settings) -> Iterator[Case]:
@@ -45,16 +51,18 @@ def growth(settings: Settings, name: str) -> Work:
     share = job.agreement(call(*sample), getattr(reference, job.function)(*on_cpu, **job.options))
     if share < REQUIRED:
         raise AssertionError(f"only {share:.2%} agrees with the reference")
-    ours = Contender.over(call, scenes.stream(partial(job.make, job.size), few))
+    inputs = scenes.stream(partial(job.make, job.size), few)
     # Ten different tenths fill as much memory as one whole, so the caches favour neither.
     seeds = [replace(few, seed=settings.seed + 1 + pair) for pair in range(5)]
     tenths = [s for each in seeds for s in scenes.stream(partial(job.make, job.size // 10), each)]
+    yardsticks = {TENTHS: Contender([lambda: [call(*each) for each in tenths]])}
+    yardsticks |= {way: Contender.over(run, inputs) for way, run in job.shortcuts.items()}
     return Work(
-        ours,
+        Contender.over(call, inputs),
         f"{job.size:,} {job.unit}",
         job.agreement,
-        yardsticks={TENTHS: Contender([lambda: [call(*each) for each in tenths]])},
-        targets=[Target(0.5, TENTHS)],
+        yardsticks=yardsticks,
+        targets=[Target(0.5, against) for against in yardsticks],
     )
 
 
@@ -105,9 +113,17 @@ def _same_matches(ours: tuple[Tensor, Tensor], theirs: tuple[Tensor, Tensor]) ->
     return same_values(ours[0], theirs[0])
 
 
-def _on_head(**options: Any) -> _Job:
-    options |= {"activation": "sigmoid", "iou_threshold": 0.5}
-    return _Job("detections", _head, 300_000, 200, "anchors", options, _same_detections)
+def _on_head(shortcuts: dict[str, Callable[..., Any]], **options: Any) -> _Job:
+    options |= _SCORING
+    return _Job("detections", _head, 300_000, 200, "anchors", options, _same_detections, shortcuts)
+
+
+def _top_100(logits: Tensor, *rest: Any) -> Any:
+    return logits.topk(100, 1)
+
+
+def _sliced(logits: Tensor, *rest: Any) -> Any:
+    return fastanchors.detections(logits[..., :1], *rest, top_k=100, **_SCORING)
 
 
 JOBS = {
@@ -118,7 +134,9 @@ JOBS = {
     "match 100,000 small boxes": _Job(
         "match_anchors", _crowd, 6_000_000, 12_000, "anchors", agreement=_same_matches
     ),
-    "top 100 of each of 80 classes": _on_head(top_k=100, top_k_per="class"),
-    "the best of each of 80 classes": _on_head(max_per_group=1),
-    "one class of 80": _on_head(classes=[0], top_k=100),
+    "top 100 of each of 80 classes": _on_head(
+        {"torch.topk": _top_100}, top_k=100, top_k_per="class"
+    ),
+    "the best of each of 80 classes": _on_head({}, max_per_group=1),
+    "one class of 80": _on_head({"slicing first": _sliced}, classes=[0], top_k=100),
 }

@@ -139,9 +139,11 @@ def yolo_prediction(version: int, batch: int, classes: int, generator: torch.Gen
 def _respond(anchors: Tensor, boxes: Tensor, noise: float, generator: torch.Generator) -> _Response:
     """What a head sees of the objects ``boxes`` from corner-form ``anchors``. Variances are 1."""
     sizes, box_sizes = anchors[:, 2:] - anchors[:, :2], boxes[:, 2:] - boxes[:, :2]
-    low = anchors[:, None, :2].maximum(boxes[:, :2])
-    shared = (anchors[:, None, 2:].minimum(boxes[:, 2:]) - low).clamp(min=0).prod(2)
-    overlap, owner = (shared / (sizes.prod(1)[:, None] + box_sizes.prod(1) - shared)).max(1)
+    # One coordinate at a time, with the anchors innermost, is several times quicker in torch.
+    (x1, y1, x2, y2), (left, top, right, bottom) = anchors.T.contiguous(), boxes.T[..., None]
+    shared = x2.minimum(right).sub_(x1.maximum(left)).clamp_(min=0)
+    shared *= y2.minimum(bottom).sub_(y1.maximum(top)).clamp_(min=0)
+    overlap, owner = (shared / (sizes.prod(1) + box_sizes.prod(1)[:, None] - shared)).max(0)
     shift = (boxes[owner, :2] + boxes[owner, 2:] - anchors[:, :2] - anchors[:, 2:]) / 2
     exact = torch.cat([shift / sizes, (box_sizes[owner] / sizes).log()], 1)
     # The less of an object an anchor sees, the less of the way it gets.

@@ -99,7 +99,7 @@ def test_a_growth_case_agrees_with_the_reference(name, monkeypatch):
     job = growth.JOBS[name]
     monkeypatch.setitem(growth.JOBS, name, replace(job, size=job.checked))
     result, _ = measure(case(name, growth.growth, name), SHORT)
-    assert result.verdicts == [Verdict(growth.TENTHS, 0.5, 8)]
+    assert result.verdicts == [Verdict(way, 0.5, 8) for way in (growth.TENTHS, *job.shortcuts)]
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -151,6 +151,16 @@ def test_a_failing_case_does_not_lose_the_rest(monkeypatch, pages):
     assert "8.00x torchvision (target 40x)" in block(page, "misses")
 
 
+def test_an_interrupted_run_publishes_what_it_has(monkeypatch, pages):
+    def interrupt(*given):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(nms, "nms", interrupt)
+    assert run_command(monkeypatch, "--docs", "-k", "priors|NMS 100$") == 1
+    assert list(report.published()) == ["targets"]
+    assert "priors, SSD300" in block(pages / "docs/performance.md", "targets")
+
+
 def test_rows_and_suites_are_published_by_themselves(monkeypatch, pages):
     for suite, rows in (("targets", "NMS 100$"), ("unkind", "1,000, IoU"), ("targets", "priors")):
         assert run_command(monkeypatch, "--docs", "--suite", suite, "-k", rows) == 0
@@ -178,14 +188,14 @@ def test_every_suite_and_headline_reaches_the_docs(pages):
         Result(row.name, "", list(peers), TORCHVISION, times, verdicts=verdicts)
         for row in suite_cases("targets", SHORT)
     ]
-    report.publish({suite: record.Run("Chip", "torch 9", results) for suite in report.BLOCKS})
+    report.publish({suite: record.Run("Chip", "torch 9", results) for suite in record.PUBLISHED})
     page = pages / "docs/performance.md"
     assert {*re.findall(r"<!-- ([\w ]+) -->", page.read_text())} == {
-        *report.BLOCKS,
+        *record.PUBLISHED,
         "misses",
         "end",
     }
-    for suite in report.BLOCKS:
+    for suite in record.PUBLISHED:
         assert re.search(r"777x torchvision *\| 123x Quick *\| 50%", block(page, suite))
     assert block(page, "misses").startswith("No measured row")
     assert re.search(r"1\.00 ms *\| 123x Quick *\| 777x", block(pages / "README.md", "headline"))
