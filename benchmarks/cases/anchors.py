@@ -1,6 +1,7 @@
 """Anchors as tensors. The stream varies the priors' sizes, or the image's shape."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ from ..scenes import IMAGE, SSD300, Pyramid
 
 def ssd_priors(settings: Settings) -> Work:
     device = settings.device
-    configs = [
+    configs: list[dict[str, Any]] = [
         SSD300 | {key: [size + more for size in SSD300[key]] for key in ("min_sizes", "max_sizes")}
         for more in (0, 3, 6, 9)
     ]

@@ -13,7 +13,7 @@ import fastanchors
 from fastanchors import AnchorGrid, BoxCoding, reference
 
 from ..agreement import engine_rows, rows, same_rows
-from ..case import FLOOR, TORCHVISION, Contender, Peers, Settings, Work
+from ..case import FLOOR, TORCHVISION, Contender, Inputs, Peers, Settings, Work
 from ..peers import floors, onnxruntime, openvino, plain, select_first
 from ..peers.nms import Suppressor, suppressors
 from ..scenes import stream, trained_outputs
@@ -124,7 +124,7 @@ def nanodet(settings: Settings, run_name: str) -> Work:
     )
 
 
-def _stream(logits: Tensor, deltas: Tensor, settings: Settings) -> list[tuple[Tensor, ...]]:
+def _stream(logits: Tensor, deltas: Tensor, settings: Settings) -> Inputs:
     """The detector's own outputs, and then copies with enough noise to change the ranking."""
 
     def noisy(generator: torch.Generator) -> tuple[Tensor, ...]:

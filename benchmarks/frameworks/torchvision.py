@@ -50,7 +50,7 @@ def _family(
         inputs = [[image] for image in images(settings, _IMAGE)]
         spread_on_next_call(model, outputs)
         (found,) = model(inputs[0])
-        if isinstance(model, detection.ssd.SSD):
+        if name.startswith("SSD"):
             for level in model.head.classification_head.module_list:
                 last = level[-1] if isinstance(level, nn.Sequential) else level
                 last.bias[::91] += _SSD_BACKGROUND
