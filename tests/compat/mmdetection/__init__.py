@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from . import framework
+from benchmarks.frameworks import _mmcv
 
 _NEEDS_OWN_KERNELS = os.environ.get("FASTANCHORS_REQUIRE") == "mmcv"
 
 if not (_NEEDS_OWN_KERNELS or os.environ.get("CI")):
     pytest.importorskip("mmcv")
-OWN_KERNELS = framework.load()
+OWN_KERNELS = _mmcv.load()
 assert OWN_KERNELS or not _NEEDS_OWN_KERNELS, "mmcv has no kernels of its own here"

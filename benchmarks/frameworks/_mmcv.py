@@ -5,30 +5,38 @@ import importlib.machinery
 import importlib.util
 import sys
 import types
+from typing import Any
 from unittest import mock
 
 import torch
 import torchvision
+from torch import Tensor
 
 
-def _nms(boxes, scores, iou_threshold, offset):
+def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     grown = boxes + boxes.new_tensor([0, 0, offset, offset])
     return torchvision.ops.nms(grown, scores, iou_threshold)
 
 
-def _roi_align_forward(features, rois, output, *_, **given):
+def _roi_align_forward(
+    features: Tensor, rois: Tensor, output: Tensor, *_: Any, **given: Any
+) -> None:
     output.copy_(torch.ops.torchvision.roi_align(features, rois, *_pooling(**given)))
 
 
-def _roi_align_backward(gradient, rois, _y, _x, output, **given):
+def _roi_align_backward(
+    gradient: Tensor, rois: Tensor, _y: Any, _x: Any, output: Tensor, **given: Any
+) -> None:
     scale, height, width, *rest = _pooling(**given)
     backward = torch.ops.torchvision._roi_align_backward
     output.copy_(backward(gradient, rois, scale, height, width, *output.shape, *rest))
 
 
-def _pooling(aligned_height, aligned_width, spatial_scale, sampling_ratio, pool_mode, aligned):
-    assert pool_mode == 1, "only the mean is stood in for"
-    return spatial_scale, aligned_height, aligned_width, sampling_ratio, aligned
+def _pooling(pool_mode: int, **given: Any) -> list[Any]:
+    if pool_mode != 1:
+        raise NotImplementedError("mmcv-lite has no kernel for RoIAlign's maximum")
+    names = "spatial_scale", "aligned_height", "aligned_width", "sampling_ratio", "aligned"
+    return [given[name] for name in names]
 
 
 class _StandIn(types.ModuleType):
@@ -36,14 +44,14 @@ class _StandIn(types.ModuleType):
     roi_align_forward = staticmethod(_roi_align_forward)
     roi_align_backward = staticmethod(_roi_align_backward)
 
-    def __getattr__(self, name):
+    def __getattr__(self, name: str) -> Any:
         """mmcv asks for every kernel on import."""
         if name.startswith("__"):
             raise AttributeError(name)
         return mock.Mock(side_effect=NotImplementedError(f"mmcv-lite has no kernel {name}"))
 
 
-def load():
+def load() -> bool:
     """Whether the kernels are mmcv's own."""
     import mmcv
 
