@@ -2,7 +2,7 @@
 
     python examples/train_ssd.py
 
-Priors, training targets and detection come from fastanchors. The rest is plain PyTorch.
+The priors, the loss and the detections come from fastanchors. The rest is plain PyTorch.
 """
 
 import argparse
@@ -13,10 +13,10 @@ from typing import NamedTuple
 import torch
 from PIL import Image, ImageDraw
 from torch import Tensor, nn
-from torch.nn import functional
 from tqdm import trange
 
 import fastanchors as fa
+from fastanchors.compat.ssd import MultiBoxLoss
 
 SIZE = 96
 STRIDES = (8, 16, 32)
@@ -29,7 +29,7 @@ CODING = fa.BoxCoding.ssd()
 
 class Batch(NamedTuple):
     images: Tensor  # [N, 3, SIZE, SIZE] in [0, 1]
-    boxes: Tensor  # [N, MAX_SHAPES, 4] as fractions of the image; matching ignores the NaN padding
+    boxes: Tensor  # [N, MAX_SHAPES, 4] as fractions of the image; rows of zeros are padding
     labels: Tensor  # [N, MAX_SHAPES]
 
 
@@ -71,7 +71,7 @@ def make_priors() -> Tensor:
 def make_batch(count: int, rng: random.Random) -> Batch:
     """Bright shapes that do not touch, on dark backgrounds."""
     pixels = bytearray()
-    boxes = torch.full((count, MAX_SHAPES, 4), torch.nan)
+    boxes = torch.zeros(count, MAX_SHAPES, 4)
     labels = torch.zeros(count, MAX_SHAPES, dtype=torch.int64)
     for index in range(count):
         image = Image.new("RGB", (SIZE, SIZE), tuple(rng.choices(range(80), k=3)))
@@ -101,32 +101,19 @@ def place_shapes(rng: random.Random) -> list[tuple[int, int, int, int]]:
     return placed[:MAX_SHAPES]
 
 
-def multibox_loss(logits: Tensor, deltas: Tensor, priors: Tensor, batch: Batch) -> Tensor:
-    """SSD's loss: boxes and classes of the matched priors, and the hardest of the others."""
-    corners = fa.decode_boxes(torch.zeros_like(priors), priors, CODING)
-    matches, _ = fa.match_anchors(corners, batch.boxes, 0.5, force="best_anchor")
-    positive = matches >= 0
-    owners = torch.arange(len(matches))[:, None], matches.clamp(min=0)
-    wanted_deltas = fa.encode_boxes(batch.boxes[owners], priors, CODING)
-    wanted_labels = batch.labels[owners] * positive
-
-    box_loss = functional.smooth_l1_loss(deltas[positive], wanted_deltas[positive], reduction="sum")
-    class_losses = functional.cross_entropy(logits.mT, wanted_labels, reduction="none")
-    count = int(positive.sum())
-    hardest = class_losses[~positive].topk(NEGATIVES_PER_POSITIVE * count).values
-    return (box_loss + class_losses[positive].sum() + hardest.sum()) / count
-
-
 def train(model: TinySSD, priors: Tensor, steps: int) -> None:
     rng = random.Random(0)
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 6e-3, total_steps=steps)
+    criterion = MultiBoxLoss(len(CLASSES), 0.5, True, 0, True, NEGATIVES_PER_POSITIVE, 0.5, False)
     model.train()
     progress = trange(steps, desc="training")
     for _ in progress:
         batch = make_batch(16, rng)
         logits, deltas = model(batch.images)
-        loss = multibox_loss(logits, deltas, priors, batch)
+        targets = torch.cat([batch.boxes, batch.labels[..., None] - 1], 2)
+        box_loss, class_loss = criterion((deltas, logits, priors), targets)
+        loss = box_loss + class_loss
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from fastanchors import BoxCoding, _arguments, decode_boxes
+from fastanchors import BoxCoding, _arguments
 
 
 def floating(boxes: Tensor) -> Tensor:
@@ -37,17 +37,3 @@ def _make(convention: Callable[..., BoxCoding], *arguments: object) -> BoxCoding
 
 
 _remembered: Callable[..., BoxCoding] = functools.lru_cache(maxsize=64)(_make)
-
-
-def ssd_coding(variances: Sequence[float]) -> BoxCoding:
-    return cached_coding(BoxCoding.ssd, variances)
-
-
-def default_device() -> torch.device:
-    """SSD and RetinaFace use ``set_default_tensor_type``, which only a new tensor shows."""
-    return torch.empty(0).device
-
-
-def decode(loc: Tensor, priors: Tensor, variances: Sequence[float]) -> Tensor:
-    """Corners from deltas ``[P, 4]`` or ``[N, P, 4]`` and centre-form priors. Differentiable."""
-    return decode_boxes(loc, priors, ssd_coding(variances))

@@ -1,4 +1,4 @@
-"""amdegroot/ssd.pytorch's priors, box utilities and ``Detect``, and the ``SSDAnchors`` module."""
+"""amdegroot/ssd.pytorch's priors, box utilities, ``Detect`` and loss, and ``SSDAnchors``."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,19 +7,34 @@ import torch
 from torch import Tensor, nn
 
 import fastanchors
-from fastanchors import BoxCoding, _arguments
-from fastanchors._arguments import working_dtype
+from fastanchors import _arguments
 
-from . import _shared
-from ._shared import decode, floating
+from . import _multibox
+from ._box_utils import (
+    box_rows,
+    center_size,
+    decode,
+    default_device,
+    encode,
+    intersect,
+    jaccard,
+    log_sum_exp,
+    nms,
+    point_form,
+    ssd_coding,
+)
 
 __all__ = [
     "Detect",
+    "MultiBoxLoss",
     "PriorBox",
     "SSDAnchors",
+    "center_size",
     "decode",
     "encode",
+    "intersect",
     "jaccard",
+    "log_sum_exp",
     "match",
     "nms",
     "point_form",
@@ -28,7 +43,6 @@ __all__ = [
 _VARIANCE = (0.1, 0.2)
 # Each level's min size, then the last level's max size.
 _SIZES = {"VOC": (30, 60, 111, 162, 213, 264, 315), "COCO": (21, 45, 99, 153, 207, 261, 315)}
-_SIDES = BoxCoding.distance("centers")
 
 
 class PriorBox:
@@ -53,7 +67,7 @@ class PriorBox:
         self.version = cfg.get("name")
 
     def forward(self) -> Tensor:
-        return _ssd_priors(self, self.image_size, _shared.default_device())
+        return _ssd_priors(self, self.image_size, default_device())
 
     def __call__(self) -> Tensor:
         return self.forward()
@@ -147,7 +161,7 @@ class Detect(nn.Module):
             conf_data.reshape(shape),
             loc_data,
             prior_data,
-            _shared.ssd_coding(self.variance),
+            ssd_coding(self.variance),
             activation="none",
             background=0,
             score_threshold=self.conf_thresh,
@@ -158,41 +172,59 @@ class Detect(nn.Module):
         return _by_class(found, self.num_classes, self.top_k)
 
 
-def point_form(boxes: Tensor) -> Tensor:
-    """Corners from ``[P, 4]`` (cx, cy, w, h)."""
-    boxes = _rows(boxes, "boxes", "centers")
-    # A box's corners lie half its size from its centre.
-    halves = torch.full(boxes.shape, 0.5, dtype=torch.float32, device=boxes.device)
-    return fastanchors.decode_boxes(halves, boxes, _SIDES)
+class MultiBoxLoss(_multibox.Loss):
+    """SSD's loss, from one matching call for the batch.
 
+    Class 0 is the background, and an image takes ``neg_pos`` hard negatives for each positive.
+    ``use_gpu`` has no effect, since the work is done where the predictions are.
+    """
 
-def jaccard(box_a: Tensor, box_b: Tensor) -> Tensor:
-    """The IoU of every pair, ``[len(box_a), len(box_b)]``, in float32 at least."""
-    box_a, box_b = _rows(box_a, "box_a"), _rows(box_b, "box_b")
-    dtype = working_dtype(box_a, box_b)
-    # One contiguous row per coordinate keeps every step below vectorised.
-    low_a, high_a = box_a.t().contiguous().to(dtype).view(2, 2, box_a.shape[0], 1).unbind()
-    low_b, high_b = box_b.t().contiguous().to(dtype).view(2, 2, 1, box_b.shape[0]).unbind()
-    sides = (torch.minimum(high_a, high_b) - torch.maximum(low_a, low_b)).relu_()
-    shared, area_a, area_b = [
-        torch.mul(*each.unbind()) for each in (sides, high_a - low_a, high_b - low_b)
-    ]
-    return shared / (area_a + area_b - shared)
+    def __init__(
+        self,
+        num_classes: int,
+        overlap_thresh: float,
+        prior_for_matching: bool,
+        bkg_label: int,
+        neg_mining: bool,
+        neg_pos: float,
+        neg_overlap: float,
+        encode_target: bool,
+        use_gpu: bool = True,
+    ) -> None:
+        super().__init__(
+            num_classes,
+            overlap_thresh,
+            prior_for_matching,
+            bkg_label,
+            neg_mining,
+            neg_pos,
+            neg_overlap,
+            encode_target,
+        )
+        self.use_gpu = use_gpu
 
+    def forward(
+        self, predictions: Sequence[Tensor], targets: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The box loss and the class loss, each divided by the number of positives.
 
-def encode(matched: Tensor, priors: Tensor, variances: Sequence[float]) -> Tensor:
-    """The deltas that lead from centre-form ``priors`` to the corners ``matched``."""
-    _arguments.check_format(matched, "matched", "corners")
-    return fastanchors.encode_boxes(floating(matched), priors, _shared.ssd_coding(variances))
-
-
-def nms(
-    boxes: Tensor, scores: Tensor, overlap: float = 0.5, top_k: int = 200
-) -> tuple[Tensor, int]:
-    """NMS on the best ``top_k`` boxes: the kept indices, padded with 0 to ``[P]``, and how many."""
-    kept = fastanchors.nms(_rows(boxes, "boxes"), scores, overlap, top_k=top_k or None)
-    count = kept.shape[0]
-    return torch.constant_pad_nd(kept, (0, scores.shape[0] - count)), count
+        Args:
+            predictions: deltas ``[N, P, 4]``, logits ``[N, P, C]`` and priors ``[P, 4]``. Of priors
+                that ``DataParallel`` has repeated, the first P count.
+            targets: for each image, ``[G, 5]`` rows of corners and a label from 0.
+        """
+        loc_data, conf_data, priors = predictions
+        priors = priors[: loc_data.shape[1]].detach().to(loc_data.device)
+        objects = _multibox.padded_objects(targets, 5, loc_data, conf_data, priors=priors)
+        matches, _ = fastanchors.match_anchors(
+            point_form(priors), objects[..., :4], self.threshold, force="best_anchor"
+        )
+        positives = _multibox.Positives.of(matches, priors, objects)
+        if not (labelled := positives.objects[:, 4] >= 0).all():  # a label of -1 is the background
+            matches.view(-1)[positives.places[~labelled]] = fastanchors.BACKGROUND
+            positives = _multibox.Positives.of(matches, priors, objects)
+        classes = positives.objects[:, 4] + 1
+        return self.box_loss(loc_data, positives), self.class_loss(conf_data, positives, classes)
 
 
 def match(
@@ -215,7 +247,10 @@ def match(
     if len(truths) == 0:
         loc_t[idx], conf_t[idx] = 0, 0
         return
-    truths, corners = _rows(truths, "truths"), point_form(priors.detach())
+    truths, corners = (
+        _multibox.finite(box_rows(truths, "truths"), "truths"),
+        point_form(priors.detach()),
+    )
     objects = truths.detach() if truths.requires_grad else truths
     matches, _ = fastanchors.match_anchors(corners, objects, threshold, force="best_anchor")
     # Background priors are encoded too, against the truth that they would have without a threshold.
@@ -223,15 +258,6 @@ def match(
     loc_t[idx] = encode(truths.index_select(0, nearest.clamp_(min=0)), priors, variances)
     classes = torch.as_tensor(labels, device=truths.device) + 1
     conf_t[idx] = torch.constant_pad_nd(classes, (1, 0)).index_select(0, matches + 1)
-
-
-def _rows(boxes: Tensor, name: str, form: str = "corners") -> Tensor:
-    """Floating ``[P, 4]``. An empty vector is no rows."""
-    shape = _arguments.tensor(boxes, name).shape
-    _arguments.check_format(boxes, name, form)
-    if shape[1:] != (4,) and shape != (0,):
-        raise ValueError(f"{name} must have shape [P, 4], got {list(shape)}")
-    return floating(boxes if len(shape) == 2 else boxes.view(0, 4))
 
 
 def _ssd_priors(owner: PriorBox | SSDAnchors, image_size: Any, device: torch.device) -> Tensor:
