@@ -10,12 +10,12 @@ has been customised since. So whatever a user has changed still runs.
 
 import copyreg
 import functools
+import sys
 import warnings
 import weakref
 from collections.abc import Callable
-from operator import attrgetter
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import torch
 from torch.nn.modules import module as torch_modules
@@ -23,12 +23,23 @@ from torch.nn.modules import module as torch_modules
 # Gives None if a part can be taken over from this object, or else the reason why not.
 Need: TypeAlias = Callable[[Any], str | None]
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 _FRAMEWORKS = ("fastanchors", "torchvision", "detectron2", "mmdet", "mmcv", "ultralytics")
 _DECORATORS = (*_FRAMEWORKS, "torch", "mmengine", "fvcore")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = tuple([f"_global{name}" for name in _HOOKS])
 
 _warned: "weakref.WeakKeyDictionary[Any, set[str]]" = weakref.WeakKeyDictionary()
+
+
+def _at_compile_time(function: _Function) -> _Function:
+    """``torch.compiler.assume_constant_result``, without the second that its import takes.
+
+    torch.compile traces all other checks, so a compiled model is guarded against later changes.
+    """
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 class AccelerationWarning(UserWarning):
@@ -69,9 +80,6 @@ class Accelerated:
 
     def takes(self, part: Part) -> bool:
         """Whether to do the part's job now. If not, the reason is given once, as a warning."""
-        if torch.compiler.is_dynamo_compiling():
-            # A compiled answer would also serve another model, which may be customised.
-            return torch.compiler.disable(Accelerated.takes)(self, part)
         if is_exporting():
             return False
         reason = part.obstacle(self)
@@ -111,6 +119,7 @@ def original_class(host: Any) -> type:
     return host._joined[0] if host._joined else host.stock
 
 
+@_at_compile_time
 def warn_once(host: Any, reason: str) -> None:
     given = _warned.setdefault(host, set())
     if reason not in given:
@@ -141,20 +150,18 @@ def member(path: str, types: tuple[type, ...], *methods: str) -> Need:
 
     It must be of exactly one of ``types``, without hooks, and with its own ``methods``.
     """
-    find = attrgetter(path)
 
     def need(host: Any) -> str | None:
-        found, name = find(host), f"{original_class(host).__name__}.{path}"
+        found, name = _find(host, path), f"{original_class(host).__name__}.{path}"
         kind = original_class(found)
         if kind not in types:
             return f"{name} is a {kind.__module__}.{kind.__qualname__}"
         if isinstance(found, torch.nn.Module):
-            attributes = vars(found)
-            if any(map(attributes.get, _HOOKS)):
+            if any([len(getattr(found, hooks)) for hooks in _HOOKS]):
                 return f"{name} has hooks"
-            if any(map(vars(torch_modules).get, _GLOBAL_HOOKS)):
+            if any([len(getattr(torch_modules, hooks)) for hooks in _GLOBAL_HOOKS]):
                 return "Every module has a global hook"
-            if attributes.get("_compiled_call_impl") is not None:
+            if found._compiled_call_impl is not None:
                 return f"{name} is compiled"
         return _replaced_method(found, kind, methods, name)
 
@@ -163,13 +170,27 @@ def member(path: str, types: tuple[type, ...], *methods: str) -> Need:
 
 def functions(namespace: ModuleType, *names: str) -> Need:
     """Functions that the stock code in ``namespace`` calls by these dotted names."""
-    finders = [(attrgetter(name), name.rpartition(".")[2]) for name in names]
+    home = namespace.__name__
+    package = home.partition(".")[0]
 
     def need(_: Any) -> str | None:
-        for find, name in finders:
-            if not is_original(find(namespace), name):
-                return f"{name} has been patched in {namespace.__name__.partition('.')[0]}"
+        for path in names:
+            # Looking at the function gives torch.compile a guard on it.
+            if not (callable(_find(namespace, path)) and _is_original_at(home, path)):
+                return f"{path.rpartition('.')[2]} has been patched in {package}"
         return None
+
+    return need
+
+
+def within(path: str, part: Part) -> Need:
+    """A part of another accelerated object, at a dotted ``path`` in the host."""
+
+    def need(host: Any) -> str | None:
+        found = _find(host, path)
+        if isinstance(host, Accelerated) and not isinstance(found, Accelerated):
+            return f"{original_class(host).__name__}.{path} is not accelerated"
+        return part.obstacle(found)
 
     return need
 
@@ -179,6 +200,7 @@ def setting(holds: Callable[[Any], object], otherwise: str) -> Need:
     return lambda host: None if holds(host) else f"{original_class(host).__name__}.{otherwise}"
 
 
+@_at_compile_time
 def is_original(function: Any, name: str) -> bool:
     """Whether a framework itself defined ``function``, under this name."""
     function = getattr(function, "__func__", function)
@@ -191,6 +213,18 @@ def is_original(function: Any, name: str) -> bool:
     return False
 
 
+@_at_compile_time
+def _is_original_at(module: str, path: str) -> bool:
+    """By name, since torch.compile cannot pass on a function that TorchScript has wrapped."""
+    return is_original(_find(sys.modules[module], path), path.rpartition(".")[2])
+
+
+def _find(owner: Any, path: str) -> Any:
+    for name in path.split("."):
+        owner = getattr(owner, name)
+    return owner
+
+
 def _is_redefined(kind: type, stock: type, method: str) -> bool:
     """A class method is a new object for each class, though they share it."""
     ours, theirs = getattr(kind, method), getattr(stock, method)
@@ -198,9 +232,9 @@ def _is_redefined(kind: type, stock: type, method: str) -> bool:
 
 
 def _replaced_method(found: Any, kind: type, methods: tuple[str, ...], name: str) -> str | None:
-    attributes = vars(found)
     for method in methods:
-        if method in attributes:
+        # Looking at the method gives torch.compile a guard on it.
+        if not callable(getattr(found, method)) or method in found.__dict__:
             return f"{name}.{method} has been replaced"
         if not is_original(getattr(kind, method), method):
             return f"{name}.{method} has been replaced in its class"

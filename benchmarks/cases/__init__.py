@@ -9,7 +9,20 @@ from .. import frameworks, scenes
 from ..case import FLOOR, TORCHVISION, Case, Settings, Target, Work, case
 from ..models import Family
 from ..peers import compiled, openvino, select_first
-from . import anchors, coder, engine, growth, matching, nms, threads, topk, trained, wide, yolo
+from . import (
+    anchors,
+    coder,
+    engine,
+    growth,
+    matching,
+    multibox,
+    nms,
+    threads,
+    topk,
+    trained,
+    wide,
+    yolo,
+)
 
 
 def _aim(row: Case, *targets: Target, gpu_limit: float | None = None) -> Case:
@@ -43,6 +56,8 @@ def _cpu_targets() -> Iterator[Case]:
     yield _aim(case("detections, 2x2 map", engine.tiny), Target(1 / 2.8, engine.NMS_OF_EIGHT))
     for objects in (12, 200):
         yield _aim(case(f"match {objects} boxes", matching.match, objects), Target(50, TORCHVISION))
+    for name, faces in (("SSD", False), ("RetinaFace", True)):
+        yield _aim(case(f"MultiBoxLoss, {name}", multibox.loss, faces), Target(5))
     for version, target in ((5, Target(10, yolo.STEPS)), (8, Target(10, openvino.NAME))):
         evaluation = case(f"YOLOv{version} at 0.001", yolo.yolo, version, 0.001, multi_label=True)
         yield _aim(evaluation, target)

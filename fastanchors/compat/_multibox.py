@@ -121,7 +121,9 @@ def _hardest(logits: Tensor, positives: Positives, ratio: float) -> Tensor:
     if classes == 2:
         hardness = logits[..., 1].to(dtype) - logits[..., 0]
     else:
-        hardness = logits.log_softmax(2, dtype=dtype)[..., 0].neg()
+        # On a CPU, one image's log-probabilities stay in the cache.
+        shares = logits.split(1 if logits.is_cpu else images)
+        hardness = torch.cat([share.log_softmax(2, dtype=dtype)[..., 0].neg() for share in shares])
     # Top-k passes over a NaN. So the positives get one, and a diverged logit must lose its own.
     hardness.nan_to_num_(torch.inf)
     hardness = hardness.flatten().index_fill_(0, positives.places, torch.nan).view(images, length)

@@ -14,6 +14,11 @@ def floating(boxes: Tensor) -> Tensor:
     return boxes if boxes.is_floating_point() else boxes.float()
 
 
+def fixed_limit(limit: int, scores: Sequence[Tensor]) -> int:
+    """``limit`` for a result of fixed shape. A huge one becomes the number of scores."""
+    return limit if limit <= 10_000 else min(limit, sum([level[0].numel() for level in scores]))
+
+
 def output_limit(limit: int | None, scores: Sequence[Tensor]) -> int | None:
     """``limit``, or None if an image has too few scores to exceed it.
 

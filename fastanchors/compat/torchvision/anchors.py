@@ -1,11 +1,11 @@
-"""torchvision's anchor generators, as grids for the engine and as tensors."""
+"""torchvision's anchor generators, as grids and as tensors."""
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.models.detection import anchor_utils
 from torchvision.models.detection.image_list import ImageList
 
@@ -45,6 +45,52 @@ class DefaultBoxGenerator(_Unscriptable, anchor_utils.DefaultBoxGenerator):
 def is_learnt(tables: Sequence[Tensor]) -> bool:
     """A grid holds plain numbers, through which no gradient flows."""
     return any([table.requires_grad for table in tables])
+
+
+def for_detection(
+    generator: nn.Module, images: ImageList, features: Sequence[Tensor]
+) -> AnchorGrid | Tensor:
+    """Either generator's grid, or in a graph the same anchors as a tensor.
+
+    A graph can neither read the generator's tensors as numbers, nor fix strides that follow from
+    the image's size.
+    """
+    has_cells = isinstance(generator, anchor_utils.AnchorGenerator)
+    if not torch.compiler.is_compiling():
+        return (corner_grid if has_cells else default_box_grid)(generator, images, features)
+    image, levels = images.tensors.shape[-2:], []
+    place = _corner_level if has_cells else _default_box_level
+    like = features[0].new_empty(0, dtype=torch.float64)
+    for number, level in enumerate(features):
+        levels.append(place(generator, number, image, level.shape[-2:], like).flatten(0, 2))
+    return torch.cat(levels).to(working_dtype(features[0]))
+
+
+def _corner_level(generator: Any, level: int, image: _Size, size: _Size, like: Tensor) -> Tensor:
+    """``[H, W, A, 4]``, with the bits of :func:`corner_grid`."""
+    y, x = _positions(size, 0, [whole // side for whole, side in zip(image, size)], like)
+    return torch.stack([x, y, x, y], 2)[:, :, None] + generator.cell_anchors[level].to(like)
+
+
+def _default_box_level(
+    generator: Any, level: int, image: _Size, size: _Size, like: Tensor
+) -> Tensor:
+    """``[H, W, A, 4]``, with the bits of :func:`default_box_grid`."""
+    spans = size if generator.steps is None else [side / generator.steps[level] for side in image]
+    strides = [
+        like.new_full((), side) / like.new_full((), span).float()
+        for side, span in zip(image, spans)
+    ]
+    y, x = _positions(size, 0.5, strides, like)
+    sides = generator._wh_pairs[level].to(like)
+    width, height = (sides.clamp(0, 1) if generator.clip else sides).unbind(1)
+    columns = x[..., None], y[..., None], width * image[1], height * image[0]
+    return torch.stack(torch.broadcast_tensors(*columns), 3)
+
+
+def _positions(size: _Size, offset: float, strides: Any, like: Tensor) -> tuple[Tensor, ...]:
+    counts = [torch.arange(side, dtype=like.dtype, device=like.device) for side in size]
+    return torch.meshgrid([(n + offset) * step for n, step in zip(counts, strides)], indexing="ij")
 
 
 def corner_grid(
@@ -93,9 +139,14 @@ def default_boxes(
 
 
 def check_head(
-    grid: AnchorGrid, scores: Sequence[Tensor], deltas: Sequence[Tensor], classes: int | None = None
+    grid: AnchorGrid | Tensor,
+    scores: Sequence[Tensor],
+    deltas: Sequence[Tensor],
+    classes: int | None = None,
 ) -> None:
-    """The engine would take a head with too many anchors for one with per-class deltas."""
+    """``detections`` would take a head with too many anchors for one with per-class deltas."""
+    if isinstance(grid, Tensor):  # its length is checked against the head's
+        return
     expected = [4 * len(cell) for cell in grid.cells]
     channels = [level.shape[1] for level in deltas]
     if channels != expected:

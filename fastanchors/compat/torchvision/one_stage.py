@@ -1,5 +1,6 @@
 """Accelerated RetinaNet, FCOS and SSD."""
 
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, ClassVar, TypeAlias
 
@@ -8,12 +9,13 @@ from torch import Tensor, nn
 from torchvision.models.detection import _utils, fcos, retinanet, ssd, ssdlite
 from torchvision.models.detection.image_list import ImageList
 
-from fastanchors import AnchorGrid, BoxCoding, detections
+from fastanchors import AnchorGrid, BoxCoding, Detections, detections
 from fastanchors._takeover import Accelerated, Need, Part, functions, member, own, setting
+from fastanchors.coding import AnchorForm
 
-from .._shared import output_limit
-from . import needs
-from .anchors import check_head, corner_anchors, corner_grid, default_box_grid, default_boxes
+from .._shared import fixed_limit, output_limit
+from . import needs, whole
+from .anchors import check_head, corner_anchors, default_boxes, for_detection
 from .coder import coding_of
 from .matching import match, require_finite
 
@@ -44,6 +46,7 @@ class _OneStage(Accelerated):
     _POSTPROCESSING: ClassVar[Part]
     _TRAINING: ClassVar[Part]  # what the training pass below needs
     _SCORING: ClassVar[dict[str, Any]]
+    _ANCHOR_FORM: ClassVar[AnchorForm] = "corners"
 
     def forward(
         self, images: list[Tensor], targets: list[Fields] | None = None
@@ -56,16 +59,19 @@ class _OneStage(Accelerated):
         original_sizes = [tuple(image.shape[-2:]) for image in images]
         batch, targets = self.transform(images, targets)
         _check_target_sizes(targets or [])
-        maps = self.backbone(batch.tensors)
-        features = [maps] if isinstance(maps, Tensor) else list(maps.values())
+        features = self._features(batch)
         if self.training:
             return self.eager_outputs(self._losses(batch, features, targets), [])
-        outputs, grid = self._maps(batch, features)
-        check_head(grid, outputs["cls_logits"], outputs["bbox_regression"])
-        results = self._detect(outputs, grid, batch.image_sizes)
-        return self.eager_outputs(
-            {}, self.transform.postprocess(results, batch.image_sizes, original_sizes)
-        )
+        results = _lists(self._from_maps(batch, features, torch.compiler.is_compiling()))
+        results = self.transform.postprocess(results, batch.image_sizes, original_sizes)
+        return self.eager_outputs({}, results)
+
+    def padding_obstacle(self) -> str | None:
+        return Part("padding", (*self._FROM_MAPS.needs, *whole.TRANSFORM)).obstacle(self)
+
+    def padded_results(self, images: Sequence[Tensor]) -> whole.PaddedResults:
+        batch = whole.batch_of(images, self.transform)
+        return whole.padded(self._from_maps(batch, self._features(batch), True), batch, images)
 
     def postprocess_detections(
         self, head_outputs: Outputs, anchors: list[Any], image_shapes: list[tuple[int, int]]
@@ -73,36 +79,48 @@ class _OneStage(Accelerated):
         if not self.takes(self._POSTPROCESSING):
             return super().postprocess_detections(head_outputs, anchors, image_shapes)  # type: ignore[misc]
         joined = [image if isinstance(image, Tensor) else torch.cat(image) for image in anchors]
-        return self._detect(head_outputs, torch.stack(joined), image_shapes)
+        return _lists(
+            self._detect(head_outputs, torch.stack(joined), "corners", image_shapes, False)
+        )
 
-    def _coding(self, anchors: AnchorGrid | Tensor) -> BoxCoding:
-        form = anchors.form if isinstance(anchors, AnchorGrid) else "corners"
+    def _features(self, batch: ImageList) -> list[Tensor]:
+        maps = self.backbone(batch.tensors)
+        return [maps] if isinstance(maps, Tensor) else list(maps.values())
+
+    def _from_maps(self, batch: ImageList, features: list[Tensor], fixed: bool) -> Detections:
+        outputs = self._maps(features)
+        anchors = for_detection(self.anchor_generator, batch, features)
+        check_head(anchors, outputs["cls_logits"], outputs["bbox_regression"])
+        return self._detect(outputs, anchors, self._ANCHOR_FORM, batch.image_sizes, fixed)
+
+    def _coding(self, form: AnchorForm) -> BoxCoding:
         return coding_of(self.box_coder, form)
 
     def _detect(
-        self, outputs: Outputs, anchors: AnchorGrid | Tensor, image_sizes: list[tuple[int, int]]
-    ) -> list[Fields]:
+        self,
+        outputs: Outputs,
+        anchors: AnchorGrid | Tensor,
+        form: AnchorForm,
+        image_sizes: list[tuple[int, int]],
+        fixed: bool,
+    ) -> Detections:
         scores = outputs["cls_logits"]
-        found = detections(
+        return detections(
             scores,
             outputs["bbox_regression"],
             anchors,
-            self._coding(anchors),
+            self._coding(form),
             image_sizes,
             factors=outputs["bbox_ctrness"] if "factor_mode" in self._SCORING else None,
             score_threshold=self.score_thresh,
             top_k=self.topk_candidates,
             clip=True,
             iou_threshold=self.nms_thresh,
-            max_output=output_limit(
+            max_output=(fixed_limit if fixed else output_limit)(
                 self.detections_per_img, [scores] if isinstance(scores, Tensor) else scores
             ),
             **self._SCORING,
         )
-        return [
-            {"boxes": image.boxes, "scores": image.scores, "labels": image.labels}
-            for image in found.per_image()
-        ]
 
     def _loss_inputs(
         self, features: list[Tensor], targets: list[Fields], anchors: Tensor
@@ -145,13 +163,12 @@ class AcceleratedRetinaNet(_OneStage, retinanet.RetinaNet):
             targets, head_outputs, anchors, self._matches(targets, anchors)
         )
 
-    def _maps(self, batch: ImageList, features: list[Tensor]) -> tuple[Outputs, AnchorGrid]:
+    def _maps(self, features: list[Tensor]) -> Outputs:
         classifier, regressor = self.head.classification_head, self.head.regression_head
-        outputs = {
+        return {
             "cls_logits": [classifier.cls_logits(classifier.conv(level)) for level in features],
             "bbox_regression": [regressor.bbox_reg(regressor.conv(level)) for level in features],
         }
-        return outputs, corner_grid(self.anchor_generator, batch, features)
 
     def _losses(self, batch: ImageList, features: list[Tensor], targets: list[Fields]) -> Fields:
         anchors = corner_anchors(self.anchor_generator, batch, features)
@@ -179,10 +196,10 @@ class AcceleratedFCOS(_OneStage, fcos.FCOS):
     )
     parts = (_FROM_MAPS, _POSTPROCESSING, _TRAINING)
 
-    def _coding(self, anchors: AnchorGrid | Tensor) -> BoxCoding:
+    def _coding(self, form: AnchorForm) -> BoxCoding:
         return _DISTANCES
 
-    def _maps(self, batch: ImageList, features: list[Tensor]) -> tuple[Outputs, AnchorGrid]:
+    def _maps(self, features: list[Tensor]) -> Outputs:
         classifier, regressor = self.head.classification_head, self.head.regression_head
         scores = [classifier.cls_logits(classifier.conv(level)) for level in features]
         distances, centerness = [], []
@@ -190,8 +207,7 @@ class AcceleratedFCOS(_OneStage, fcos.FCOS):
             hidden = regressor.conv(level)
             distances.append(nn.functional.relu(regressor.bbox_reg(hidden)))
             centerness.append(regressor.bbox_ctrness(hidden))
-        outputs = {"cls_logits": scores, "bbox_regression": distances, "bbox_ctrness": centerness}
-        return outputs, corner_grid(self.anchor_generator, batch, features)
+        return {"cls_logits": scores, "bbox_regression": distances, "bbox_ctrness": centerness}
 
     def _losses(self, batch: ImageList, features: list[Tensor], targets: list[Fields]) -> Fields:
         """FCOS assigns by distance from the centre, not by IoU, so its own matching stays."""
@@ -203,6 +219,7 @@ class AcceleratedFCOS(_OneStage, fcos.FCOS):
 class AcceleratedSSD(_OneStage, ssd.SSD):
     stock = ssd.SSD
     _SCORING: ClassVar = {"activation": "softmax", "background": 0, "top_k_per": "class"}
+    _ANCHOR_FORM = "centers"
     _ANCHORS = Part("anchors", (own(stock, "forward"), *needs.DEFAULT_BOX_GENERATOR))
     # SSD matches inside its forward method.
     _TRAINING = Part(
@@ -232,16 +249,15 @@ class AcceleratedSSD(_OneStage, ssd.SSD):
         """SSD has another name for the anchors."""
         return super().postprocess_detections(head_outputs, image_anchors, image_shapes)
 
-    def _maps(self, batch: ImageList, features: list[Tensor]) -> tuple[Outputs, AnchorGrid]:
+    def _maps(self, features: list[Tensor]) -> Outputs:
         heads = {
             "bbox_regression": self.head.regression_head,
             "cls_logits": self.head.classification_head,
         }
-        outputs = {
+        return {
             name: [layer(level) for layer, level in zip(head.module_list, features)]
             for name, head in heads.items()
         }
-        return outputs, default_box_grid(self.anchor_generator, batch, features)
 
     def _losses(self, batch: ImageList, features: list[Tensor], targets: list[Fields]) -> Fields:
         if self.takes(self._ANCHORS):
@@ -250,6 +266,11 @@ class AcceleratedSSD(_OneStage, ssd.SSD):
         else:
             outputs, anchors = self.head(features), self.anchor_generator(batch, features)
         return self.compute_loss(targets, outputs, anchors, self._matches(targets, anchors))
+
+
+def _lists(found: Detections) -> list[Fields]:
+    counts = found.counts.tolist()
+    return whole.cut(counts, boxes=found.boxes, scores=found.scores, labels=found.labels)
 
 
 def _check_target_shapes(targets: list[Fields] | None) -> None:

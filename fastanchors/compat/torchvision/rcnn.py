@@ -13,9 +13,9 @@ from fastanchors import AnchorGrid, BoxCoding, Detections, detections, encode_bo
 from fastanchors._arguments import working_dtype
 from fastanchors._takeover import Accelerated, Part, functions, is_original, own, setting
 
-from .._shared import floating, output_limit
+from .._shared import fixed_limit, floating, output_limit
 from . import needs
-from .anchors import check_head, corner_anchors, corner_grid
+from .anchors import check_head, corner_anchors, for_detection
 from .coder import coding_of
 from .matching import match, matched, require_finite, sampler_labels
 
@@ -29,7 +29,7 @@ _FILTERING = Part(
         *needs.suppression(rpn, "box_ops.remove_small_boxes", "det_utils._topk_min"),
     ),
 )
-_FROM_MAPS = Part(
+PROPOSALS = Part(
     "anchors and decoding",
     (
         own(RegionProposalNetwork, "forward"),
@@ -51,7 +51,7 @@ _ANCHOR_MATCHING = Part(
         *needs.MATCHER,
     ),
 )
-_DETECTIONS = Part(
+DETECTIONS = Part(
     "decoding and NMS",
     (
         own(RoIHeads, "postprocess_detections"),
@@ -73,7 +73,7 @@ class AcceleratedRPN(Accelerated, RegionProposalNetwork):
     """Proposals straight from the head's maps. Anchors are laid out for training only."""
 
     stock = RegionProposalNetwork
-    parts = (_FROM_MAPS, _FILTERING, _ANCHOR_MATCHING)
+    parts = (PROPOSALS, _FILTERING, _ANCHOR_MATCHING)
 
     def forward(
         self,
@@ -83,15 +83,12 @@ class AcceleratedRPN(Accelerated, RegionProposalNetwork):
     ) -> tuple[list[Tensor], dict[str, Tensor]]:
         if self.training:
             require_finite(targets)
-        if not self.takes(_FROM_MAPS):
+        if not self.takes(PROPOSALS):
             return super().forward(images, features, targets)
         levels = list(features.values())
         logits, deltas = self.head(levels)
-        grid = corner_grid(self.anchor_generator, images, levels)
-        check_head(grid, logits, deltas, 1)
-        coding = coding_of(self.box_coder)
-        shifts = [level.detach() for level in deltas]
-        boxes, _ = self._propose(logits, shifts, grid, coding, images.image_sizes, levels[0].dtype)
+        found = self._from_maps(images, levels, logits, deltas, fixed=False)
+        boxes, _ = _lists(found, levels[0].dtype)
         if not self.training:
             return boxes, {}
 
@@ -99,11 +96,16 @@ class AcceleratedRPN(Accelerated, RegionProposalNetwork):
             raise ValueError("targets must be given in training mode")
         anchors = corner_anchors(self.anchor_generator, images, levels)
         labels, objects = self.assign_targets_to_anchors([anchors] * len(targets), targets)
+        coding = coding_of(self.box_coder)
         wanted_deltas = [encode_boxes(floating(image), anchors, coding) for image in objects]
         objectness_loss, box_loss = self.compute_loss(
             *rpn.concat_box_prediction_layers(logits, deltas), labels, wanted_deltas
         )
         return boxes, {"loss_objectness": objectness_loss, "loss_rpn_box_reg": box_loss}
+
+    def padded_proposals(self, images: ImageList, levels: list[Tensor]) -> Detections:
+        logits, deltas = self.head(levels)
+        return self._from_maps(images, levels, logits, deltas, fixed=True)
 
     def filter_proposals(
         self,
@@ -118,7 +120,8 @@ class AcceleratedRPN(Accelerated, RegionProposalNetwork):
             )
         logits = objectness.reshape(len(proposals), -1).split(num_anchors_per_level, 1)
         boxes = proposals.split(num_anchors_per_level, 1)
-        return self._propose(logits, boxes, None, _DECODED, image_shapes, proposals.dtype)
+        found = self._propose(logits, boxes, None, _DECODED, image_shapes, fixed=False)
+        return _lists(found, proposals.dtype)
 
     def assign_targets_to_anchors(
         self, anchors: list[Tensor], targets: list[dict[str, Tensor]]
@@ -132,20 +135,35 @@ class AcceleratedRPN(Accelerated, RegionProposalNetwork):
             objects.append(matched(target["boxes"], matches))
         return labels, objects
 
+    def _from_maps(
+        self,
+        images: ImageList,
+        levels: list[Tensor],
+        logits: list[Tensor],
+        deltas: list[Tensor],
+        fixed: bool,
+    ) -> Detections:
+        anchors = for_detection(self.anchor_generator, images, levels)
+        check_head(anchors, logits, deltas, 1)
+        shifts = [level.detach() for level in deltas]
+        return self._propose(
+            logits, shifts, anchors, coding_of(self.box_coder), images.image_sizes, fixed
+        )
+
     def _propose(
         self,
         logits: Sequence[Tensor],
         deltas: Sequence[Tensor],
-        grid: AnchorGrid | None,
+        anchors: AnchorGrid | Tensor | None,
         coding: BoxCoding,
         image_sizes: list[tuple[int, int]],
-        dtype: torch.dtype,
-    ) -> tuple[list[Tensor], list[Tensor]]:
+        fixed: bool,
+    ) -> Detections:
         least = self.score_thresh
-        found = detections(
+        return detections(
             [level.detach() for level in logits],
             deltas,
-            grid,
+            anchors,
             coding,
             image_sizes,
             activation="sigmoid",
@@ -156,19 +174,23 @@ class AcceleratedRPN(Accelerated, RegionProposalNetwork):
             min_size=self.min_size,
             iou_threshold=self.nms_thresh,
             nms_per="level",
-            max_output=output_limit(self.post_nms_top_n(), logits),
+            max_output=(fixed_limit if fixed else output_limit)(self.post_nms_top_n(), logits),
         )
-        padded, counts = found.boxes, list(enumerate(found.counts.tolist()))
-        if not torch.is_autocast_enabled(padded.device.type):
-            padded = padded.to(dtype)  # RoI pooling takes boxes in the features' dtype
-        return [padded[i, :n] for i, n in counts], [found.scores[i, :n] for i, n in counts]
+
+
+def _lists(found: Detections, dtype: torch.dtype) -> tuple[list[Tensor], list[Tensor]]:
+    """Each image's proposals and their scores."""
+    padded, counts = found.boxes, list(enumerate(found.counts.tolist()))
+    if not torch.is_autocast_enabled(padded.device.type):
+        padded = padded.to(dtype)  # torchvision's RoI pooling takes boxes in the features' dtype
+    return [padded[i, :n] for i, n in counts], [found.scores[i, :n] for i, n in counts]
 
 
 class AcceleratedRoIHeads(Accelerated, RoIHeads):
     """The box head's matching and post-processing. Masks and keypoints follow as they did."""
 
     stock = RoIHeads
-    parts = (_DETECTIONS, _PROPOSAL_MATCHING)
+    parts = (DETECTIONS, _PROPOSAL_MATCHING)
 
     def forward(
         self,
@@ -202,16 +224,18 @@ class AcceleratedRoIHeads(Accelerated, RoIHeads):
         proposals: list[Tensor],
         image_shapes: list[tuple[int, int]],
     ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
-        if not self.takes(_DETECTIONS):
+        if not self.takes(DETECTIONS):
             return super().postprocess_detections(
                 class_logits, box_regression, proposals, image_shapes
             )
         counts = [len(regions) for regions in proposals]
         if len(set(counts)) == 1:
-            batches = [self._detect(class_logits, box_regression, proposals, image_shapes)]
+            batches = [
+                self.detect(class_logits, box_regression, torch.stack(proposals), image_shapes)
+            ]
         else:  # a call per image reads the head's rows in place, where padding would copy them
             batches = [
-                self._detect(logits, deltas, [regions], [shape])
+                self.detect(logits, deltas, regions[None], [shape])
                 for logits, deltas, regions, shape in zip(
                     class_logits.split(counts),
                     box_regression.split(counts),
@@ -226,15 +250,15 @@ class AcceleratedRoIHeads(Accelerated, RoIHeads):
             [image.labels for image in found],
         )
 
-    def _detect(
+    def detect(
         self,
         logits: Tensor,
         deltas: Tensor,
-        proposals: list[Tensor],
+        regions: Tensor,
         image_shapes: list[tuple[int, int]],
+        fixed: bool = False,
     ) -> Detections:
-        """For images with equally many proposals."""
-        regions = torch.stack(proposals)
+        """From the box head's rows for proposals ``[N, P, 4]``."""
         scores = logits.unflatten(0, regions.shape[:2])
         return detections(
             scores,
@@ -248,5 +272,5 @@ class AcceleratedRoIHeads(Accelerated, RoIHeads):
             clip=True,
             min_size=_MIN_DETECTION_SIZE,
             iou_threshold=self.nms_thresh,
-            max_output=output_limit(self.detections_per_img, [scores]),
+            max_output=(fixed_limit if fixed else output_limit)(self.detections_per_img, [scores]),
         )

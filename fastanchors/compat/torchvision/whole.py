@@ -1,0 +1,114 @@
+"""A whole detector with fixed shapes, from its images to its padded results.
+
+That lets it be one graph for ``torch.export`` and ``torch.compile``, and leaves a GPU one wait: the
+final cut to each image's count.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.detection import transform
+from torchvision.models.detection.image_list import ImageList
+
+from fastanchors import Detections
+from fastanchors._takeover import functions, member
+
+Size: TypeAlias = tuple[int, int]
+
+TRANSFORM = (
+    member(
+        "transform", (transform.GeneralizedRCNNTransform,), "forward", "normalize", "postprocess"
+    ),
+    functions(transform, "resize_boxes", "paste_masks_in_image"),
+)
+
+
+class PaddedResults(NamedTuple):
+    """A batch's detections in fixed shapes, best first, in each input image's own pixels.
+
+    Attributes:
+        boxes: ``[N, K, 4]``, padded with 0. K is the model's ``detections_per_img``.
+        scores: ``[N, K]``, padded with 0.
+        labels: ``[N, K]``, padded with -1.
+        counts: ``[N]``: how many of each image's K rows are real.
+        masks: for a Mask R-CNN, each image's ``[K, 1, H, W]``, padded with 0. Otherwise empty.
+    """
+
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
+    counts: Tensor
+    masks: list[Tensor]
+
+
+torch.utils._pytree._register_namedtuple(
+    PaddedResults, serialized_type_name="fastanchors.compat.torchvision.PaddedResults"
+)
+
+
+class Padded(nn.Module):
+    """An accelerated detector in eval mode that gives :class:`PaddedResults`.
+
+    A call neither waits for the GPU nor copies from the host, so a CUDA graph can hold it.
+
+    Raises:
+        TypeError: on a call, if the model is not accelerated, or a customised part needs its lists.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model: Any = model
+        self.training = model.training
+
+    def forward(self, images: Sequence[Tensor]) -> PaddedResults:
+        model = self.model
+        if not hasattr(model, "padded_results"):
+            raise TypeError(f"model must be an accelerated detector, got a {type(model).__name__}")
+        if reason := ("it is in training mode" if model.training else model.padding_obstacle()):
+            raise TypeError(f"the model cannot give padded results, because {reason}")
+        return model.padded_results(images)
+
+
+def batch_of(images: Sequence[Tensor], steps: Any) -> ImageList:
+    """What the transform ``steps`` gives, without copying its mean and deviation from the host."""
+    resized = []
+    for image in images:
+        if image.dim() != 3:
+            raise ValueError(f"each image must be [C, H, W], got {list(image.shape)}")
+        if not image.is_floating_point():
+            raise TypeError(f"each image must be floating, in [0, 1], got {image.dtype}")
+        mean, deviation = _vector(steps.image_mean, image), _vector(steps.image_std, image)
+        resized.append(steps.resize((image - mean[:, None, None]) / deviation[:, None, None])[0])
+    sizes = [(image.shape[1], image.shape[2]) for image in resized]
+    return ImageList(steps.batch_images(resized, size_divisible=steps.size_divisible), sizes)
+
+
+def in_own_pixels(boxes: Tensor, batch: ImageList, images: Sequence[Tensor]) -> Tensor:
+    """``[N, K, 4]`` boxes on the resized images, scaled in float32 as torchvision scales them."""
+    sizes = [[image.shape[1:] for image in images], batch.image_sizes]
+    like = boxes.new_empty(0, dtype=torch.float32)
+    own, resized = [_vector([s for h, w in each for s in (w, h)], like) for each in sizes]
+    return boxes * (own / resized).view(-1, 1, 2).repeat(1, 1, 2)
+
+
+def padded(found: Detections, batch: ImageList, images: Sequence[Tensor]) -> PaddedResults:
+    boxes = in_own_pixels(found.boxes, batch, images)
+    return PaddedResults(boxes, found.scores, found.labels, found.counts, [])
+
+
+def cut(counts: Sequence[int], **fields: Sequence[Tensor] | Tensor) -> list[dict[str, Tensor]]:
+    """torchvision's results: each image's real rows."""
+    return [
+        {name: field[image].narrow(0, 0, count) for name, field in fields.items()}
+        for image, count in enumerate(counts)
+    ]
+
+
+def _vector(numbers: Any, like: Tensor) -> Tensor:
+    if isinstance(numbers, Tensor):
+        return numbers.to(like)
+    if like.is_cpu and not torch.compiler.is_compiling():
+        return like.new_tensor(numbers)
+    return torch.stack([like.new_full((), number) for number in numbers])
