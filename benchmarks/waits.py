@@ -88,7 +88,7 @@ class _Reads(TorchFunctionMode):
 @contextmanager
 def count_waits(model: nn.Module, inputs: Any) -> Iterator[Waits]:
     """The result's ``count`` grows within the block."""
-    waits = Waits([list(model.parameters()), inputs])
+    waits = Waits([*model.parameters(), *model.buffers(), inputs])
     with _Reads(waits), waits:
         yield waits
 

@@ -101,6 +101,7 @@ def _training(name: str, file: str) -> Family:
             boxes = Boxes(torch.cat([halves[0], halves[0] + halves[1].clamp(min=8)], 1))
             truth = Instances(_IMAGE, gt_boxes=boxes, gt_classes=torch.arange(_OBJECTS))
             image["instances"] = truth.to(settings.device)
+            image["boxes"] = image["instances"].gt_boxes.tensor  # where count_waits can see them
         scene = f"{_OBJECTS} objects"
         return Workload(model.train(), inputs, _LAYERS, list, _losses, same_values, scene)
 
