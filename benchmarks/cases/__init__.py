@@ -68,6 +68,9 @@ def _cpu_targets() -> Iterator[Case]:
         yield case(f"{name}, one call", trained.retinaface, run, one_call=True)
     yield case("NanoDet, 4 photos", trained.nanodet, "uncapped")
     yield case("NanoDet, 4 photos, capped", trained.nanodet, "eval")
+    yield case("RPN, batch 8", engine.rpn, batch=8)
+    yield case("SSD300 detections, batch 8", engine.ssd, batch=8)
+    yield case("batched NMS 100,000", nms.batched_nms, 100_000)
 
 
 def _cuda_targets() -> Iterator[Case]:
@@ -109,14 +112,7 @@ def _unkind() -> Iterator[Case]:
 
 
 def _threads(settings: Settings) -> Iterator[Case]:
-    if settings.device != "cpu":
-        return
-    batches = [
-        case("RPN, batch 8", engine.rpn, batch=8),
-        case("SSD300 detections, batch 8", engine.ssd, batch=8),
-        case("batched NMS 100,000", nms.batched_nms, 100_000),
-    ]
-    yield from map(threads.on_two_threads, (*_cpu_targets(), *batches))
+    return map(threads.on_two_threads, _cpu_targets() if settings.device == "cpu" else ())
 
 
 SUITES: dict[str, Callable[[Settings], Iterable[Case | Family]]] = {

@@ -23,7 +23,7 @@ EngineCall: TypeAlias = "partial[fastanchors.Detections]"
 
 ON_BOXES = "our RPN on boxes"
 NMS_OF_EIGHT = "our NMS of 8 boxes"
-MIXED = f"{select_first.NAME} with {openvino.NAME}'s NMS"
+MIXED = f"torch with {openvino.NAME}'s NMS"
 
 
 def fullness(call: EngineCall, scores: Tensor | None = None) -> str:

@@ -52,7 +52,7 @@ def _family(
         (found,) = model(inputs[0])
         if name.startswith("SSD"):
             for level in model.head.classification_head.module_list:
-                last = level[-1] if isinstance(level, nn.Sequential) else level
+                last: Any = level[-1] if isinstance(level, nn.Sequential) else level
                 last.bias[::91] += _SSD_BACKGROUND
             (found,) = model(inputs[0])
         scene = f"{len(found['boxes'])} detections"

@@ -24,7 +24,7 @@ from benchmarks.waits import count_waits
 
 ROOT = Path(__file__).parents[2]
 SHORT = Settings(inputs=2, seconds=1e-3)
-SLOW = re.compile(r"^RetinaNet|\d\d,\d{3}|2,000|match \d|^tube|5 at 0\.001|op by op")
+SLOW = re.compile(r"^RetinaNet|\d\d,\d{3}|2,000|match \d|^tube|5 at 0\.001|op by op|batch 8")
 CASE_SUITES = [suite for suite in SUITES if suite != "models"]
 LABELS = torch.arange(1200) % 7
 INTERLEAVED = timing._interleaved
