@@ -7,6 +7,7 @@ from ._ops.detections import detections, proposals
 from ._ops.grid_anchors import grid_anchors
 from ._ops.match_anchors import match_anchors
 from ._ops.nms import batched_nms, nms, nms_padded
+from ._ops.roi_align import roi_align
 from ._ops.ssd_priors import ssd_priors, ssd_sizes
 from ._ops.topk_per_level import topk_per_level
 from ._takeover import AccelerationWarning
@@ -16,6 +17,7 @@ from .coding import BoxCoding
 from .endings import LateFactors
 from .engine import Detections, ImageDetections
 from .grid import AnchorGrid
+from .levels import LevelRule
 from .thresholds import just_above, just_below
 
 __version__ = "0.2.0.dev0"
@@ -30,6 +32,7 @@ __all__ = [
     "Detections",
     "ImageDetections",
     "LateFactors",
+    "LevelRule",
     "PartStatus",
     "accelerate",
     "acceleration_report",
@@ -48,6 +51,7 @@ __all__ = [
     "nms_padded",
     "proposals",
     "restore",
+    "roi_align",
     "ssd_priors",
     "ssd_sizes",
     "topk_per_level",

@@ -1,5 +1,7 @@
 """The row format that RoI pooling takes."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -12,3 +14,12 @@ def roi_rows(found: Detections) -> tuple[Tensor, Tensor]:
     images = (rows // max(found.indices.shape[1], 1)).to(found.boxes.dtype)
     boxes = found.boxes.flatten(0, 1).index_select(0, rows)
     return torch.cat([images.unsqueeze(1), boxes], 1), found.scores.flatten().index_select(0, rows)
+
+
+def joined_rows(boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Each image's boxes as one table, and each row's image, with no copy from the host."""
+    images = [
+        torch.full((rows.shape[0],), image, dtype=torch.int32, device=rows.device)
+        for image, rows in enumerate(boxes)
+    ]
+    return torch.cat(list(boxes)), torch.cat(images)

@@ -16,6 +16,8 @@
   X(grid_anchors, GridAnchorsParams)             \
   X(match_anchors, MatchAnchorsParams)           \
   X(nms, NmsParams)                              \
+  X(roi_align, RoiAlignParams)                   \
+  X(roi_align_backward, RoiAlignBackwardParams)  \
   X(topk_per_level, TopkPerLevelParams)
 
 namespace fastanchors {

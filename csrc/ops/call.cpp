@@ -151,6 +151,15 @@ Tensor Call::allocate(const Shape& shape, int32_t dtype) {
   return Tensor(handle);
 }
 
+Tensor Call::output(void*& data, DType dtype, const Shape& sizes) {
+  Tensor tensor = allocate(sizes, dtype == DType::Float16    ? aoti_torch_dtype_float16()
+                                  : dtype == DType::BFloat16 ? aoti_torch_dtype_bfloat16()
+                                  : dtype == DType::Float32  ? aoti_torch_dtype_float32()
+                                                             : aoti_torch_dtype_float64());
+  data = tensor.data_ptr();
+  return tensor;
+}
+
 void* Call::workspace(size_t bytes) {
   workspaces_.push_back(allocate({int64_t(bytes)}, aoti_torch_dtype_uint8()));
   return workspaces_.back().data_ptr();

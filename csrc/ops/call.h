@@ -90,6 +90,9 @@ class Call final : public Runtime {
     return tensor;
   }
 
+  // The same for any floating dtype.
+  Tensor output(void*& data, DType dtype, const Shape& sizes);
+
   void* workspace(size_t bytes) override;
   void* stream() override;
   int num_threads() override;

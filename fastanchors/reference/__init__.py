@@ -11,6 +11,7 @@ from .grid_anchors import grid_anchors
 from .iou import box_iou
 from .match_anchors import match_anchors
 from .nms import batched_nms, nms, nms_padded
+from .roi_align import roi_align
 from .ssd_priors import ssd_priors
 from .topk_per_level import topk_per_level
 
@@ -27,6 +28,7 @@ __all__ = [
     "nms",
     "nms_padded",
     "proposals",
+    "roi_align",
     "ssd_priors",
     "topk_per_level",
 ]

@@ -5,6 +5,7 @@
 #include "core/grid_anchors.h"
 #include "core/match_anchors.h"
 #include "core/nms.h"
+#include "core/roi_align.h"
 #include "core/topk_per_level.h"
 #include "cuda/kernels.h"
 #include "emulator.h"

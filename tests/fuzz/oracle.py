@@ -8,11 +8,15 @@ import torch
 from fastanchors import AnchorGrid, BoxCoding, reference
 from fastanchors._arguments import FORM_COLUMNS
 
+from .ops import roi_align
+
 _CODING_FIELDS = [field.name for field in dataclasses.fields(BoxCoding) if field.init]
 
 
 def answer(call):
     name, given = call.name.lstrip("_").removesuffix(".pairs"), dict(call.arguments)
+    if name.startswith("roi_align"):
+        return roi_align.answer(call)
     if "anchor_form" in given:
         given["coding"] = BoxCoding(**{field: given.pop(field) for field in _CODING_FIELDS})
     if (image_info := given.pop("image_info", None)) is not None:

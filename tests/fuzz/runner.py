@@ -85,7 +85,7 @@ def _verify_gradients(call, result):
     """autograd multiplies in another order, so only moderate numbers can be compared."""
     numbers = [x for x in tree_leaves(call.arguments) if isinstance(x, (float, torch.Tensor))]
     with KernelArithmetic():
-        expected = answer(call)
+        result, expected = tree_leaves(result), tree_leaves(answer(call))
     magnitudes = [torch.as_tensor(x, dtype=torch.float64).abs() for x in (*numbers, *expected)]
     if all(bool((x < 1e6).all()) for x in magnitudes):
         assert_close(result, expected, 1e-3 if result[0].dtype == torch.float32 else 1e-10)

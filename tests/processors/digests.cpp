@@ -193,6 +193,49 @@ struct Calls {
                           draw);
   }
 
+  Pooling<Real> pooling() {
+    Pooling<Real> p{images, draw.pick({2, 20, 32}), images, 1 + draw.below(20), frames};
+    p.bins_y = 1 + draw.below(7);
+    p.bins_x = 1 + draw.below(7);
+    p.sampling_ratio = draw.below(3);
+    p.aligned = draw.below(2);
+    p.boxes = draw.boxes(images, p.rows, frames);
+    p.min_level = 4, p.canonical_level = 5, p.canonical_scale = 32, p.num_levels = 2;
+    p.levels[0] = {15, 17, Real(1) / 16};
+    p.levels[1] = {8, 9, Real(1) / 32};
+    return p;
+  }
+
+  FeatureView features(int64_t count, int64_t channels, int64_t height, int64_t width) {
+    const RowView cells = draw.uniform(count, frames * height * width, channels, -1, 1);
+    const int64_t x = cells.row_stride;
+    return {cells, cells.image_stride, cells.column_stride, height * width * x, width * x, x};
+  }
+
+  void roi_align() {
+    RoiAlignParams<Real> p{pooling()};
+    const Pooling<Real>& on = p.pooling;
+    for (int i = 0; i < on.num_levels; ++i) {
+      p.maps[i] = features(images, on.channels, on.levels[i].height, on.levels[i].width);
+    }
+    p.out = {reals(on.num_boxes() * on.channels * frames * on.bins()),
+             sizeof(Real) == 4 ? DType::Float32 : DType::Float64};
+    kernels.roi_align(p, draw);
+  }
+
+  void roi_align_backward() {
+    RoiAlignBackwardParams<Real> p{pooling()};
+    const Pooling<Real>& on = p.pooling;
+    p.grad = features(on.num_boxes(), on.channels, on.bins_y, on.bins_x);
+    p.channels_last = draw.below(2);
+    for (int i = 0; i < on.num_levels; ++i) {
+      const int64_t pixels = on.levels[i].height * on.levels[i].width;
+      p.starts[i + 1] = p.starts[i] + images * on.channels * frames * pixels;
+    }
+    p.out = reals(p.starts[on.num_levels]);
+    kernels.roi_align_backward(p, draw);
+  }
+
   void match_anchors() {
     const int64_t anchors = size(5000), boxes = size(100);
     kernels.match_anchors({images,

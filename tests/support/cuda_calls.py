@@ -88,6 +88,12 @@ FIXED_SHAPE = {
     "encode_boxes": lambda seed: _coded(seed, "boxes"),
     "assign_levels": lambda seed: {"boxes": scored_boxes(seed)["boxes"] * 9},
     "match_anchors": _matching,
+    "roi_align": lambda seed: {
+        "features": head(seed)["deltas"],
+        "boxes": _batch(seed, count=20)["boxes"] / 4,
+        "output_size": 3,
+        "strides": [16, 32],
+    },
     "topk_per_level": lambda seed: {"scores": _rpn(seed)["scores"], "k": 100},
     "nms_padded": lambda seed: _batch(seed, max_output=100),
     "proposals": _rpn,

@@ -15,7 +15,7 @@ from . import backends
 from .arithmetic import KernelArithmetic
 from .layouts import FLOAT_DTYPES, LAYOUTS, map_tensors, needing_grad, to_device
 
-TOLERANCE = {torch.float32: 2e-6, torch.float64: 1e-13}
+TOLERANCE = {torch.float32: 2e-6, torch.float64: 1e-13, torch.float16: 0, torch.bfloat16: 0}
 
 _FACTORIES = ("grid_anchors", "ssd_priors")
 _expected = {}  # The reference is slow, and every backend asks it the same questions.
