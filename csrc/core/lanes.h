@@ -14,7 +14,7 @@
 
 namespace fastanchors {
 
-// Specialised here for scalars and in cpu/simd.h for vectors.
+// Specialised here for scalars and in cpu/common/simd.h for vectors.
 template <class V>
 struct Lanes;
 

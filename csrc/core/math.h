@@ -31,7 +31,7 @@ struct Format<double> {
 
 namespace detail {
 
-// ln 2 in two parts; the first is short enough that its product with an exponent is exact.
+// ln 2 as two terms; the first is short enough that its product with an exponent is exact.
 constexpr double kLn2High = 0x1.63p-1;
 constexpr double kLn2Low = -2.121944400546905827679e-4;
 constexpr double kLog2E = 1.442695040888963407360;
@@ -61,12 +61,12 @@ FA_INLINE V log_series(V z) {
 
 // ln x = exponent * ln 2 + rest. Zero, negative and non-finite x show in `rest`.
 template <class V>
-struct LogParts {
+struct SplitLog {
   V exponent, rest;
 };
 
 template <class V>
-FA_INLINE LogParts<V> log_parts(V x) {
+FA_INLINE SplitLog<V> split_log(V x) {
   using Real = ScalarOf<V>;
   using Word = BitsOf<Real>;
   using F = Format<Real>;
@@ -108,16 +108,15 @@ FA_INLINE V exponential(V x) {
 template <class V>
 FA_INLINE V logarithm(V x) {
   using Real = ScalarOf<V>;
-  const auto parts = detail::log_parts(x);
-  return (parts.rest + parts.exponent * Real(detail::kLn2Low)) +
-         parts.exponent * Real(detail::kLn2High);
+  const auto log = detail::split_log(x);
+  return (log.rest + log.exponent * Real(detail::kLn2Low)) + log.exponent * Real(detail::kLn2High);
 }
 
 // Exact at powers of two.
 template <class V>
 FA_INLINE V binary_logarithm(V x) {
-  const auto parts = detail::log_parts(x);
-  return parts.exponent + parts.rest * ScalarOf<V>(detail::kLog2E);
+  const auto log = detail::split_log(x);
+  return log.exponent + log.rest * ScalarOf<V>(detail::kLog2E);
 }
 
 template <class V>

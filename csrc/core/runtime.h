@@ -37,9 +37,13 @@ class Runtime {
   // Torch's current CUDA stream.
   virtual void* stream() = 0;
   virtual int num_threads() = 0;
-  // Runs body(begin, end) over parts of [0, count) on torch's threads, and rethrows what it throws.
+  // Runs body(begin, end) over shares of [0, count) on torch's threads, and rethrows what it
+  // throws.
   virtual void parallel_for(int64_t count, int64_t grain,
                             FunctionRef<void(int64_t, int64_t)> body) = 0;
+  // Notes an amount of work, or that a kernel took one of its ways, for the tests to see. Any
+  // thread may call it.
+  virtual void count(const char* /* what */, int64_t /* amount */ = 1) {}
 
  protected:
   ~Runtime() = default;

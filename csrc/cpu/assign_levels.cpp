@@ -1,7 +1,7 @@
 #include "core/assign_levels.h"
 
+#include "cpu/common/tiles.h"
 #include "cpu/kernels.h"
-#include "cpu/tiles.h"
 
 namespace fastanchors::FA_ISA {
 

@@ -1,6 +1,6 @@
 #include "core/coder_backward.h"
 
-#include "cpu/items.h"
+#include "cpu/common/items.h"
 #include "cpu/kernels.h"
 
 namespace fastanchors::FA_ISA {

@@ -2,9 +2,9 @@
 // and a column of arithmetic, and the rest is a blend of the two.
 #include "core/grid_anchors.h"
 
+#include "cpu/common/parallel.h"
+#include "cpu/common/scratch.h"
 #include "cpu/kernels.h"
-#include "cpu/parallel.h"
-#include "cpu/scratch.h"
 
 namespace fastanchors::FA_ISA {
 namespace {
@@ -76,12 +76,12 @@ template <class Real>
 void grid_anchors(const GridAnchorsParams<Real>& params, Runtime& runtime) {
   const Grid& grid = params.grid;
   const LevelShape& last = grid.levels[grid.num_levels - 1].shape;
-  const int64_t parts = threads_for(runtime, 0.4 * double(last.first + last.size()) * grid.frames);
-  run_tasks(runtime, parts, parts, [&](int64_t part) {
+  const int64_t tasks = threads_for(runtime, 0.4 * double(last.first + last.size()) * grid.frames);
+  run_tasks(runtime, tasks, tasks, [&](int64_t task) {
     Scratch<Real> spare;
     for (int i = 0; i < grid.num_levels; ++i) {
       const GridLevel& level = grid.levels[i];
-      const Range rows = Range::share(level.shape.height, part, parts);
+      const Range rows = Range::share(level.shape.height, task, tasks);
       if (rows.size() > 0 && level.shape.width > 0) fill_rows(grid, level, rows, spare, params.out);
     }
   });

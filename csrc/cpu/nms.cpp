@@ -1,11 +1,10 @@
 #include "core/nms.h"
 
-#include <vector>
-
+#include "cpu/common/read.h"
 #include "cpu/kernels.h"
-#include "cpu/parts.h"
-#include "cpu/read.h"
-#include "cpu/scan.h"
+#include "cpu/select/scan.h"
+#include "cpu/suppress/batch.h"
+#include "cpu/suppress/shards.h"
 
 namespace fastanchors::FA_ISA {
 namespace {
@@ -70,15 +69,15 @@ Ranked<Real> nms_image(const NmsParams<Real>& params, int64_t image, Runtime& ru
   level.shape = {1, int32_t(params.count), 1, 0};
   level.scores = {params.scores, params.scores.image_stride, 0, params.scores.row_stride, 0, 0};
   Selection<Real> selection(params.top_k);
-  scan_level(level, image, Scoring<Real>::plain(params.min_score), 0, 1, selection);
+  scan_level(level, image, Scoring<Real>::plain(params.min_score), 0, 1, {&selection}, runtime);
   selection.finish();
   const auto load = [&](const Key<Real>* keys, int64_t count, Ranked<Real>& ranked) {
     load_candidates(params, image, keys, count, ranked);
   };
   const double work = kSuppressNanoseconds * double(selection.size());
-  return suppress_in_parts<Real>(selection.keys(), selection.size(), params.suppression,
-                                 params.grouped, load,
-                                 params.images == 1 ? threads_for(runtime, work) : 1, runtime);
+  return suppress_in_shards<Real>(selection.keys(), selection.size(), params.suppression,
+                                  params.grouped, load,
+                                  params.images == 1 ? threads_for(runtime, work) : 1, runtime);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "core/roi_align.h"
 
+#include "cpu/common/pages.h"
 #include "cpu/kernels.h"
-#include "cpu/pages.h"
 #include "cpu/pool/blocks.h"
 
 namespace fastanchors::FA_ISA {

@@ -1,8 +1,8 @@
 // A task owns some channels of one map, and adds its regions in the order of their boxes. So the
 // result does not depend on the threads.
 #include "core/roi_align.h"
+#include "cpu/common/pages.h"
 #include "cpu/kernels.h"
-#include "cpu/pages.h"
 #include "cpu/pool/blocks.h"
 
 namespace fastanchors::FA_ISA {

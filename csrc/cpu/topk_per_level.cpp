@@ -1,7 +1,7 @@
 #include "core/topk_per_level.h"
 
 #include "cpu/kernels.h"
-#include "cpu/scan.h"
+#include "cpu/select/scan.h"
 
 namespace fastanchors::FA_ISA {
 
@@ -18,7 +18,7 @@ void topk_per_level(const TopkPerLevelParams<Real>& params, Runtime& runtime) {
     const int64_t image = task % params.images;
     const TopkLevel& level = params.levels[task / params.images];
     Selection<Real> best(level.k);
-    scan_level({level.shape, level.scores, {}, {}}, image, scoring, 0, 1, best);
+    scan_level({level.shape, level.scores, {}, {}}, image, scoring, 0, 1, {&best}, runtime);
     best.finish();
     const int64_t found = best.size();
     Key<Real>* keys = best.keys();

@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "ops/backends.h"
+#include "ops/counts.h"
 
 PYBIND11_MODULE(_native, module) {
   using namespace fastanchors;
@@ -18,6 +19,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("set_instruction_set", set_instruction_set);
   module.def("set_cpu_backend",
              [](uintptr_t address) { set_cpu_backend(reinterpret_cast<const Backend*>(address)); });
+  module.def("start_counting", start_counting);
+  module.def("stop_counting", stop_counting);
   module.def("set_cuda_problem", set_cuda_problem);
   set_repeat_allocation([](int64_t bytes, const std::string& device) {
     using pybind11::arg;

@@ -9,6 +9,7 @@
 #include "core/backend.h"
 #include "core/view.h"
 #include "ops/check.h"
+#include "ops/counts.h"
 
 namespace fastanchors {
 
@@ -98,6 +99,7 @@ class Call final : public Runtime {
   int num_threads() override;
   void parallel_for(int64_t count, int64_t grain,
                     FunctionRef<void(int64_t, int64_t)> body) override;
+  void count(const char* what, int64_t amount) override { count_work(what, amount); }
 
   bool is_meta() const { return device_type_ == aoti_torch_device_type_meta(); }
 

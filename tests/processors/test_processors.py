@@ -1,4 +1,4 @@
-"""The kernels on processors that this machine lacks, under QEMU."""
+"""The kernels without torch, and on processors that this machine lacks, under QEMU."""
 
 import collections
 import os
@@ -39,15 +39,19 @@ def tool(name, package):
     return name
 
 
-def digests(machine, instruction_set, compiler, *runner):
-    """Builds digests.cpp on the kernels, with the flags of the real build, and runs it."""
+def output_of(sources, machine, instruction_set, compiler, *runner):
+    """Builds a program on the kernels, with the flags of the real build, and runs it."""
     ninja = setup.Ninja(setup.SOURCES.parent / "build" / "processors" / machine)
     flags = setup.kernel_flags(machine, instruction_set)
     objects = ninja.compile(sorted(setup.SOURCES.glob("cpu/**/*.cpp")), "cpu", [compiler, *flags])
-    objects += ninja.compile([HERE / "digests.cpp"], "driver", [compiler, *flags, "-O1"])
-    program = ninja.link("digests", objects, [compiler, "-static"], [])
+    objects += ninja.compile(sources, "driver", [compiler, *flags, "-O1"])
+    program = ninja.link(sources[0].stem, objects, [compiler, "-static"], [])
     ninja.run()
-    output = subprocess.check_output([*runner, program, str(SEEDS)], text=True)
+    return subprocess.check_output([*runner, program, str(SEEDS)], text=True)
+
+
+def digests(*target):
+    output = output_of([HERE / "digests.cpp", *sorted(HERE.glob("calls/*.cpp"))], *target)
     return dict(line.rsplit(" ", 1) for line in output.splitlines())
 
 
@@ -64,6 +68,14 @@ def test_neon_gives_the_bits_of_x86():
     table = (setup.SOURCES / "core/backend.h").read_text()
     assert set(results) == set(re.findall(r"X\((\w+), \w+\)", table))
     assert min(map(len, results.values())) > 0.8 * SEEDS
+
+
+def test_greedy_nms_assumes_nothing_about_the_overlap():
+    output = output_of([HERE / "other_overlap.cpp"], "x86_64", "baseline", "g++")
+    rows = [line.split(",") for line in output.splitlines()]
+    assert all(verdict == "same" and int(removed) > 0 for verdict, removed, *_ in rows)
+    ways = {way for row in rows for way in row[2:]}
+    assert {"greedy: all pairs", "greedy: grid", "greedy: tree", "index: layers by size"} <= ways
 
 
 @pytest.mark.parametrize(("cpu", "expected"), [("Nehalem", "baseline"), ("Haswell", "avx2")])

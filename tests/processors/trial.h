@@ -1,5 +1,5 @@
 // Seeded inputs for one call of a kernel, and a digest of its outputs. The compiler chooses the
-// order of a call's arguments, so no call here or in digests.cpp has two that draw numbers.
+// order of a call's arguments, so no call in this folder has two that draw numbers.
 #pragma once
 
 #include <algorithm>
@@ -9,15 +9,8 @@
 #include <random>
 #include <vector>
 
-#include "core/assign_levels.h"
 #include "core/backend.h"
-#include "core/coder_backward.h"
-#include "core/detections.h"
-#include "core/grid_anchors.h"
-#include "core/match_anchors.h"
-#include "core/nms.h"
-#include "core/roi_align.h"
-#include "core/topk_per_level.h"
+#include "core/grid.h"
 
 namespace fastanchors {
 
@@ -28,7 +21,7 @@ using Half = _Float16;
 #endif
 
 template <class Real>
-class Trial final : public Runtime {
+class Trial : public Runtime {
  public:
   explicit Trial(uint32_t seed) : engine_(seed), spoiled_(seed % 3 == 0) {}
 

@@ -30,7 +30,7 @@ def _exp(x):
     return np.ldexp(_polynomial(series, rest), np.nan_to_num(n).astype(np.int32))
 
 
-def _log_parts(x):
+def _split_log(x):
     mantissa, exponent = np.frexp(x)
     low = mantissa < 0.7071067811865476
     f = np.where(low, 2 * mantissa, mantissa) - 1
@@ -41,12 +41,12 @@ def _log_parts(x):
 
 
 def _log(x):
-    exponent, rest = _log_parts(x)
+    exponent, rest = _split_log(x)
     return (rest + exponent * _LN2_LOW) + exponent * _LN2_HIGH
 
 
 def _log2(x):
-    exponent, rest = _log_parts(x)
+    exponent, rest = _split_log(x)
     return exponent + rest * _LOG2_E
 
 

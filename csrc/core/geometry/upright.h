@@ -2,7 +2,7 @@
 // kernels ask it for both, and assume nothing about either.
 #pragma once
 
-#include "core/geometry/box.h"
+#include "core/geometry/hulls.h"
 
 namespace fastanchors {
 
@@ -81,14 +81,37 @@ struct Upright {
   // rows needs one of their frames to have it. Every bound is widened by far more than rounding.
   class Pruning {
    public:
-    FA_INLINE Pruning(const Upright& geometry, Real threshold)
+    // With `ignored` frames left out, one of the others must have a somewhat smaller overlap.
+    FA_INLINE Pruning(const Upright& geometry, Real threshold, int32_t ignored = 0)
         : frames_(geometry.frames), plus_(geometry.plus) {
-      threshold *= Real(1 - 1e-4) - Real(2e-7) * Real(geometry.frames);
+      const Real frames = Real(geometry.frames);
+      threshold = threshold > Real(1e-30) ? threshold * (Real(1 - 1e-4) - Real(2e-7) * frames) : 0;
+      if (ignored > 0) threshold = (threshold * frames - Real(ignored)) / (frames - Real(ignored));
+      threshold_ = threshold;
       const bool usable = threshold > Real(1e-3);
-      threshold_ = usable ? threshold : 0;
       reach_ = usable ? (1 - threshold) / (2 * threshold) : 0;
       // The IoU of a smaller box can be far off, as its shared area may be denormal.
       least_area_ = usable ? Real(1e-30) : infinity<Real>();
+    }
+
+    // False if the ignored frames alone can make up the overlap, so that nothing is ruled out.
+    FA_INLINE bool is_possible() const { return threshold_ >= 0; }
+
+    // Whether `reach` is a small multiple of a hull's own size, however large the others are.
+    FA_INLINE bool has_short_reach() const { return threshold_ > Real(0.197); }
+
+    // False only if the frame in `hull` has too small an overlap with each frame in `others`.
+    // Rounding is monotonic, so `shared` is at least what iou() computes, even where it is
+    // denormal.
+    template <class V>
+    FA_INLINE auto may_exceed(const Box<V>& hull, const HullBounds<V>& others) const {
+      const Box<V>& outer = others.outer;
+      const V width = side(max_of(hull.x1, outer.x1), min_of(hull.x2, outer.x2), plus_);
+      const V height = side(max_of(hull.y1, outer.y1), min_of(hull.y2, outer.y2), plus_);
+      const V shared =
+          max_of(min_of(width, others.widest), V{}) * max_of(min_of(height, others.tallest), V{});
+      const V least_union = area(hull, plus_) + max_of(others.least_area - shared, V{});
+      return (shared > Real(0)) & (shared >= threshold_ * least_union);
     }
 
     // How far from the centre of a frame's hull, along x and y, the centre of another's can lie,

@@ -2,8 +2,8 @@
 // side; this file moves pixels between blocks and the layouts of tensors.
 #pragma once
 
+#include "cpu/common/read.h"
 #include "cpu/pool/plan.h"
-#include "cpu/read.h"
 
 namespace fastanchors::FA_ISA {
 

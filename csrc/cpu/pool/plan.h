@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/roi_align.h"
-#include "cpu/parallel.h"
+#include "cpu/common/parallel.h"
 
 namespace fastanchors::FA_ISA {
 

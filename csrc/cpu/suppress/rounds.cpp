@@ -1,0 +1,123 @@
+#include "cpu/suppress/rounds.h"
+
+#include <utility>
+#include <vector>
+
+#include "cpu/common/parallel.h"
+#include "cpu/kernels.h"
+#include "cpu/select/sort.h"
+#include "cpu/suppress/greedy.h"
+
+namespace fastanchors::FA_ISA {
+namespace {
+
+// Lists the rows of each group, in order, and returns where each group's list ends.
+std::vector<uint32_t> list_by_group(const int64_t* ids, int64_t count, uint32_t* rows) {
+  // An open hash table of group numbers, from 1.
+  int bits = 4;
+  while (int64_t(1) << bits < 2 * count) ++bits;
+  std::vector<uint32_t> table(size_t(1) << bits), ends, founders;
+  Scratch<uint32_t> groups(count);
+  for (int64_t row = 0; row < count; ++row) {
+    size_t slot = hash_id(ids[row]) >> (64 - bits);
+    while (table[slot] && ids[founders[table[slot] - 1]] != ids[row]) {
+      slot = (slot + 1) & (table.size() - 1);
+    }
+    if (!table[slot]) {
+      founders.push_back(uint32_t(row));
+      ends.push_back(0);
+      table[slot] = uint32_t(ends.size());
+    }
+    ++ends[groups[row] = table[slot] - 1];
+  }
+  uint32_t total = 0;
+  for (uint32_t& end : ends) total += std::exchange(end, total);
+  for (int64_t row = 0; row < count; ++row) rows[ends[groups[row]]++] = uint32_t(row);
+  return ends;
+}
+
+// Writes the rows that stay, best first, and returns how many.
+template <class Real>
+int64_t surviving_rows(const Ranked<Real>& ranked, const Suppression<Real>& rule, bool grouped,
+                       uint32_t* rows, Runtime& runtime) {
+  const int64_t width = 4 * rule.geometry.frames,
+                limit = std::min(rule.max_per_group, rule.max_output);
+  const auto greedy = [&](const uint32_t* members, int64_t size, uint32_t* kept) {
+    return greedy_nms<Real>({ranked.boxes.data(), members, size, width}, rule.geometry,
+                            rule.iou_threshold, limit, kept, runtime);
+  };
+  if (!grouped) return greedy(nullptr, ranked.size, rows);
+  const std::vector<uint32_t> ends = list_by_group(ranked.groups.data(), ranked.size, rows);
+  std::vector<uint8_t> stays(ranked.size);
+  const int64_t groups = int64_t(ends.size());
+  const int64_t threads = threads_for(runtime, 0.5 * kSuppressNanoseconds * double(ranked.size));
+  const int64_t tasks = threads == 1 ? 1 : std::min(groups, 16 * threads);
+  run_tasks(runtime, threads, tasks, [&](int64_t task) {
+    const Range share = Range::share(groups, task, tasks);
+    for (int64_t group = share.begin; group < share.end; ++group) {
+      const uint32_t begin = group ? ends[group - 1] : 0;
+      uint32_t* own = rows + begin;
+      const int64_t kept = greedy(own, ends[group] - begin, own);
+      for (int64_t i = 0; i < kept; ++i) stays[own[i]] = 1;
+    }
+  });
+  int64_t count = 0;
+  for (int64_t row = 0; row < ranked.size; ++row) {
+    rows[count] = uint32_t(row);
+    count += stays[row];
+  }
+  return std::min(count, rule.max_output);
+}
+
+template <class Real>
+void keep_rows(Ranked<Real>& ranked, const uint32_t* rows, int64_t count, int frames,
+               bool grouped) {
+  Box<Real>* boxes = reinterpret_cast<Box<Real>*>(ranked.boxes.data());
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t row = rows[i];
+    ranked.keys[i] = ranked.keys[row];
+    if (grouped) ranked.groups[i] = ranked.groups[row];
+    for (int frame = 0; frame < frames; ++frame) {
+      boxes[i * frames + frame] = boxes[row * frames + frame];
+    }
+  }
+  ranked.size = count;
+}
+
+// How many more candidates are likely to fill the cap, going by the share that stayed so far.
+int64_t next_round(int64_t done, int64_t left, int64_t kept, int64_t cap) {
+  const double per_kept = done ? 1.5 * double(done) / double(kept + 1) : 3;
+  const double size = std::max({per_kept * double(cap - kept), 0.5 * double(done), 128.0});
+  return 1.5 * size >= double(left) ? left : int64_t(size);
+}
+
+}  // namespace
+
+// A round's candidates follow the boxes kept so far, which stay again and do their suppressing.
+template <class Real>
+Ranked<Real> suppress(Key<Real>* keys, int64_t count, const Suppression<Real>& rule, bool grouped,
+                      Load<Real> load, Runtime& runtime) {
+  const int64_t cap = grouped ? rule.max_output : std::min(rule.max_output, rule.max_per_group);
+  Ranked<Real> ranked;
+  for (int64_t done = 0; done < count && ranked.size < cap;) {
+    const int64_t kept = ranked.size, size = next_round(done, count - done, kept, cap);
+    ranked.reserve(size, rule.geometry.frames, grouped);
+
+    Key<Real>* round = keys + done;
+    partition_best(round, count - done, size);
+    sort_keys(round, size, ranked.keys.data() + kept);
+    load(round, size, ranked);
+    done += size;
+    runtime.count("rounds");
+    runtime.count("boxes loaded", size);
+
+    Scratch<uint32_t> rows(ranked.size);
+    const int64_t staying = surviving_rows(ranked, rule, grouped, rows.data(), runtime);
+    keep_rows(ranked, rows.data(), staying, rule.geometry.frames, grouped);
+  }
+  return ranked;
+}
+
+FA_INSTANTIATE(suppress);
+
+}  // namespace fastanchors::FA_ISA

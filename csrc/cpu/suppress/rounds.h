@@ -1,0 +1,28 @@
+// From one image's unordered candidates to its kept boxes.
+#pragma once
+
+#include "core/runtime.h"
+#include "core/suppression.h"
+#include "cpu/select/ranked.h"
+
+namespace fastanchors::FA_ISA {
+
+// Its high bits depend on all of a group's id.
+FA_INLINE uint64_t hash_id(int64_t id) { return uint64_t(id ^ id >> 32) * 0x9e3779b97f4a7c15u; }
+
+// load(keys, count, ranked) appends those of `count` sorted candidates that have a valid box. It is
+// called on successive runs of the order, and there is room for them all.
+template <class Real>
+using Load = FunctionRef<void(const Key<Real>*, int64_t, Ranked<Real>&)>;
+
+// Greedy NMS never looks ahead in the order. So under a cap, candidates are sorted, loaded and
+// suppressed in growing rounds, and those beyond the round that fills the cap are never touched.
+// `keys` is reordered.
+template <class Real>
+Ranked<Real> suppress(Key<Real>* keys, int64_t count, const Suppression<Real>& rule, bool grouped,
+                      Load<Real> load, Runtime& runtime);
+
+// Roughly what a candidate costs.
+constexpr double kSuppressNanoseconds = 25;
+
+}  // namespace fastanchors::FA_ISA

@@ -1,0 +1,76 @@
+// What the seeded calls of all kernels share. Each op's own call is in calls/.
+#pragma once
+
+#include "core/coding.h"
+#include "core/suppression.h"
+#include "trial.h"
+
+namespace fastanchors {
+
+template <class Real>
+struct Calls {
+  const Kernels<Real>& kernels;
+  Trial<Real>& draw;
+  const int64_t images = 1 + draw.below(2);
+  const int32_t frames = draw.pick({1, 1, 3});
+  const Real plus = draw.below(2);
+
+  int64_t size(int32_t most) { return 1 + draw.below(draw.pick({20, 300, most})); }
+  int64_t limit() { return draw.below(2) ? kNoLimit : size(1000); }
+
+  Coding<Real> coding(CodingKind last_kind) {
+    Coding<Real> coding;
+    coding.kind = CodingKind(draw.below(int(last_kind) + 1));
+    coding.form = coding.is_yolo() ? AnchorForm::Strided : AnchorForm(1 + draw.below(4));
+    for (Real& variance : coding.variances) variance = draw.between(0.1, 1);
+    for (Real& mean : coding.means) mean = draw.between(-0.1, 0.1);
+    coding.min_log_size = draw.pick({-1.f, -INFINITY});
+    coding.max_log_size = draw.pick({1.f, INFINITY});
+    coding.max_shift = draw.pick({32.f, INFINITY});
+    coding.plus = plus;
+    coding.corner_offset = -draw.below(2);
+    coding.bins = last_kind == CodingKind::YoloV5 ? draw.pick({1, 1, 5, 16}) : 1;
+    coding.swap = draw.below(2);
+    return coding;
+  }
+
+  Grid grid(AnchorForm form) {
+    Grid grid{};
+    grid.num_levels = 1 + draw.below(3);
+    int64_t anchors = 0, cells = 0;
+    for (int i = 0; i < grid.num_levels; ++i) {
+      const LevelShape shape{1 + draw.below(20), 1 + draw.below(40), 1 + draw.below(4), anchors};
+      grid.levels[i] = {shape, cells, {draw.between(4, 16), draw.between(4, 16)}, {0.5, 0.25}};
+      anchors += shape.size();
+      cells += shape.slots;
+    }
+    grid.cells = draw.table(cells * frames * form_columns(form), 5, 60);
+    grid.form = form;
+    grid.frames = frames;
+    return grid;
+  }
+
+  static int64_t total(const Grid& grid) {
+    const LevelShape& last = grid.levels[grid.num_levels - 1].shape;
+    return last.first + last.size();
+  }
+
+  ImageSizes image_sizes() { return {true, {}, false, draw.table(2 * images, 200, 600)}; }
+
+  Suppression<Real> suppression() {
+    return {{frames, plus}, Real(draw.between(0, 0.9)), kNoLimit, limit()};
+  }
+
+  Real* reals(int64_t count) { return draw.template output<Real>(count); }
+  int64_t* integers(int64_t count) { return draw.template output<int64_t>(count); }
+};
+
+// calls::name(c) makes one call of the kernel of that name.
+namespace calls {
+#define FA_DECLARE_CALL(name, Params) \
+  template <class Real>               \
+  void name(Calls<Real>& c);
+FA_KERNELS(FA_DECLARE_CALL)
+}  // namespace calls
+
+}  // namespace fastanchors
