@@ -40,6 +40,7 @@ class Workload:
         agreement: the share of two results that is the same.
         scene: the input's size and how full it is.
         target: how many times as fast the whole call should be.
+        prepare: given each model before its first call, for set-up that must not be counted.
     """
 
     model: nn.Module
@@ -50,6 +51,7 @@ class Workload:
     agreement: Agreement = same_rows
     scene: str = ""
     target: float = NOT_SLOWER
+    prepare: Callable[[Any], object] = lambda model: None
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ def _measured(family: Family, settings: Settings) -> Result:
     models = {STOCK: work.model, OURS: fastanchors.accelerate(copy.deepcopy(work.model))}
     answers = {}
     for name, model in models.items():
+        work.prepare(model)
         torch.manual_seed(settings.seed)  # training samples its anchors
         with count_waits(model, work.inputs[0]) as waits:
             answer = work.call(model, work.inputs[0])
