@@ -256,4 +256,5 @@ def test_nothing_left_to_take_over():
 
 def test_the_report_of_a_stock_model():
     rows = acceleration_report(nn.Sequential(detectors.build("faster_rcnn")))
-    assert str(rows[-1]) == "model.0.roi_heads: matching: accelerate has not been called"
+    assert "model.0.roi_heads: matching: accelerate has not been called" in map(str, rows)
+    assert str(rows[-1]).startswith("model.0.roi_heads.box_roi_pool: pooling: ")

@@ -329,7 +329,8 @@ def test_the_engine_alone_reads_the_heads_own_memory(name, path):
     model.get_submodule(path).register_forward_hook(lambda _, __, output: outputs.append(output))
     with Recorder() as recorder:
         model(detectors.images())
-    assert recorder.library_ops == {"fastanchors::detections"}
+    pooling = {"fastanchors::roi_align"} if name == "faster_rcnn" else set()
+    assert recorder.library_ops == {"fastanchors::detections", *pooling}
     assert outputs
     assert {output.data_ptr() for output in outputs} <= recorder.engine_inputs
 

@@ -6,10 +6,17 @@ from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from torch import nn
 
 from .box_heads import AcceleratedCascade, AcceleratedOutputLayers
+from .pooling import AcceleratedROIPooler
 from .retinanet import AcceleratedRetinaNet
 from .rpn import AcceleratedRPN
 
-ACCELERATED = (AcceleratedRPN, AcceleratedOutputLayers, AcceleratedCascade, AcceleratedRetinaNet)
+ACCELERATED = (
+    AcceleratedRPN,
+    AcceleratedOutputLayers,
+    AcceleratedCascade,
+    AcceleratedRetinaNet,
+    AcceleratedROIPooler,
+)
 
 
 def objects(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:

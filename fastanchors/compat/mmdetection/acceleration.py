@@ -15,6 +15,7 @@ from .dense_heads import (
     AcceleratedRPNHead,
     AcceleratedYOLOXHead,
 )
+from .pooling import AcceleratedRoIExtractor
 
 ACCELERATED = (
     AcceleratedRPNHead,
@@ -23,6 +24,7 @@ ACCELERATED = (
     AcceleratedDenseHead,
     AcceleratedBBoxHead,
     AcceleratedMaxIoUAssigner,
+    AcceleratedRoIExtractor,
 )
 
 

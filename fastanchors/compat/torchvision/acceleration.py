@@ -1,6 +1,7 @@
 """The classes that ``accelerate`` swaps into torchvision's detectors."""
 
 from .one_stage import AcceleratedFCOS, AcceleratedRetinaNet, AcceleratedSSD
+from .pooling import AcceleratedMultiScaleRoIAlign
 from .rcnn import AcceleratedRoIHeads, AcceleratedRPN
 
 ACCELERATED = (
@@ -9,4 +10,5 @@ ACCELERATED = (
     AcceleratedRetinaNet,
     AcceleratedFCOS,
     AcceleratedSSD,
+    AcceleratedMultiScaleRoIAlign,
 )

@@ -49,6 +49,8 @@ def test_the_report():
         ("model.proposal_generator", "decoding and NMS", True),
         ("model.proposal_generator", "matching", True),
         ("model.roi_heads", "NMS", True),
+        ("model.roi_heads.box_pooler", "pooling", True),
+        ("model.roi_heads.mask_pooler", "pooling", True),
     ]
 
 
