@@ -1,6 +1,6 @@
-"""Runs a clip through ResNet-18 and a feature pyramid into the video RPN, and draws its tubes.
+"""Runs a clip through ResNet-18, a feature pyramid, the video RPN and a tube head, and draws tubes.
 
-Nothing is downloaded, so the pyramid and the RPN first learn on generated clips of moving shapes.
+Nothing is downloaded, so all but the ResNet first learn on generated clips of moving shapes.
 """
 
 import argparse
@@ -16,27 +16,70 @@ from torchvision.transforms.functional import to_pil_image
 from tqdm import trange
 
 import fastanchors
-from fastanchors.compat.detect_and_track import distribute
+from fastanchors import BoxCoding, Detections, LevelRule
 from fastanchors.video_rpn import VideoRPN, VideoRPNOutput
 
 FRAMES, SIZE, CHANNELS, SHAPES = 3, 96, 32, 2
 COLORS = ("red", "lime")
 ZOOM = 4
+BINS, STRIDES = 5, (4, 8, 16, 32)
 
 
-class TubeProposer(nn.Module):
+class TubeHead(nn.Module):
+    """Scores and refines tubes, from the features inside each frame's box."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.coding = BoxCoding.detect_and_track((10, 10, 5, 5))
+        self.levels = LevelRule(canonical_scale=96, plus_one=True)
+        self.layers = nn.Sequential(
+            nn.Flatten(2),
+            nn.LayerNorm(CHANNELS * FRAMES * BINS * BINS),
+            nn.Linear(CHANNELS * FRAMES * BINS * BINS, 128),
+            nn.ReLU(),
+            nn.Linear(128, 1 + 4 * FRAMES),
+        )
+
+    def forward(self, pyramid: list[Tensor], tubes: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits ``[N, K]`` and deltas ``[N, K, 4 * T]`` for tubes ``[N, K, 4 * T]``."""
+        maps = pyramid[: len(STRIDES)]
+        pooled = fastanchors.roi_align(
+            maps, tubes, BINS, STRIDES, levels=self.levels, sampling_ratio=2, frames=FRAMES
+        )
+        outputs = self.layers(pooled)
+        return outputs[..., 0], outputs[..., 1:]
+
+
+class TubeDetector(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         stages = {f"layer{stage}": str(stage + 1) for stage in range(1, 5)}
         body = resnet18(weights=None).requires_grad_(False)
-        self.pyramid = BackboneWithFPN(body, stages, [64, 128, 256, 512], CHANNELS)
-        self.rpn = VideoRPN(CHANNELS, FRAMES, start_size=24, nms_thresh=0.2, post_nms_top_n=100)
+        self.backbone = BackboneWithFPN(body, stages, [64, 128, 256, 512], CHANNELS)
+        self.rpn = VideoRPN(CHANNELS, FRAMES, start_size=24, nms_thresh=0.6, post_nms_top_n=48)
+        self.head = TubeHead()
 
-    def forward(self, clip: Tensor) -> VideoRPNOutput:
-        """The pyramid takes the frames of ``[T, 3, H, W]`` as a batch, and the RPN as time."""
-        levels = [level.transpose(0, 1).unsqueeze(0) for level in self.pyramid(clip).values()]
-        output: VideoRPNOutput = self.rpn(levels, (SIZE, SIZE))
-        return output
+    def propose(self, clip: Tensor) -> tuple[list[Tensor], VideoRPNOutput]:
+        """The backbone takes the frames of ``[T, 3, H, W]`` as a batch, and the rest as time."""
+        pyramid = [level.transpose(0, 1).unsqueeze(0) for level in self.backbone(clip).values()]
+        return pyramid, self.rpn(pyramid, (SIZE, SIZE))
+
+    def forward(self, clip: Tensor) -> Detections:
+        pyramid, output = self.propose(clip)
+        proposals = output.proposals
+        logits, deltas = self.head(pyramid, proposals.boxes)
+        return fastanchors.detections(
+            logits.masked_fill(proposals.indices < 0, torch.nan),  # so padding is never selected
+            deltas,
+            proposals.boxes,
+            self.head.coding,
+            (SIZE, SIZE),
+            activation="sigmoid",
+            clip=True,
+            iou_threshold=0.2,
+            max_output=SHAPES,
+            frames=FRAMES,
+        )
 
 
 def make_clip() -> tuple[Tensor, Tensor]:
@@ -59,31 +102,42 @@ def rows(maps: list[Tensor], columns: int) -> Tensor:
     return torch.cat([level.permute(0, 2, 3, 1).reshape(-1, columns) for level in maps])
 
 
-def rpn_loss(rpn: VideoRPN, output: VideoRPNOutput, tubes: Tensor) -> Tensor:
-    anchors = fastanchors.grid_anchors(rpn.grid, [level.shape[2:] for level in output.objectness])
-    frames = rpn.grid.frames
+def stage_loss(
+    logits: Tensor, deltas: Tensor, anchors: Tensor, coding: BoxCoding, tubes: Tensor
+) -> Tensor:
+    """The RPN's anchors and the head's proposals are matched and trained alike."""
     matches, _ = fastanchors.match_anchors(
-        anchors, tubes, 0.5, 0.4, force="low_quality", plus_one=True, frames=frames
+        anchors, tubes, 0.5, 0.4, force="low_quality", plus_one=True, frames=FRAMES
     )
     matched, background = matches >= 0, matches == fastanchors.BACKGROUND
     targets = fastanchors.encode_boxes(
-        tubes[matches[matched]], anchors[matched], rpn.coding, frames=frames
+        tubes[matches[matched]], anchors[matched], coding, frames=FRAMES
     )
-    logits = rows(output.objectness, 1)
     return (
         functional.softplus(-logits[matched]).mean()
-        + 4 * functional.softplus(logits[background]).mean()
-        + 4 * functional.l1_loss(rows(output.deltas, 4 * FRAMES)[matched], targets)
+        + 4 * functional.softplus(logits[background]).sum() / background.sum().clamp(min=1)
+        + 4 * functional.l1_loss(deltas[matched], targets)
     )
 
 
-def train(model: TubeProposer, steps: int) -> None:
+def loss(model: TubeDetector, clip: Tensor, tubes: Tensor) -> Tensor:
+    pyramid, output = model.propose(clip)
+    sizes = [level.shape[2:] for level in output.objectness]
+    anchors = fastanchors.grid_anchors(model.rpn.grid, sizes)
+    raw = rows(output.objectness, 1), rows(output.deltas, 4 * FRAMES)
+    # With the true tubes among its proposals, the head has positives from the first step.
+    proposals = torch.cat([output.proposals.per_image()[0].boxes, tubes])
+    logits, deltas = model.head(pyramid, proposals[None])
+    of_head = stage_loss(logits[0], deltas[0], proposals, model.head.coding, tubes)
+    return stage_loss(*raw, anchors, model.rpn.coding, tubes) + of_head / 4
+
+
+def train(model: TubeDetector, steps: int) -> None:
     optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 2e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for _ in trange(steps, desc="training"):
-        clip, tubes = make_clip()
         optimizer.zero_grad()
-        rpn_loss(model.rpn, model(clip), tubes).backward()
+        loss(model, *make_clip()).backward()
         optimizer.step()
         schedule.step()
 
@@ -114,15 +168,12 @@ def main() -> None:
 
     torch.manual_seed(0)
     clip, _ = make_clip()
-    model = TubeProposer()
+    model = TubeDetector()
     train(model, arguments.steps)
     with torch.no_grad():
-        output = model.eval()(clip)
-    per_level, _ = distribute(output.rois(), 2, 5)
-    print("tubes for levels 2 to 5:", [len(level) for level in per_level])
-    best = output.proposals.per_image()[0]
-    draw(clip, best.boxes[:SHAPES], best.scores[:SHAPES], arguments.output)
-    print(f"drew the best {SHAPES} in {arguments.output}")
+        best = model.eval()(clip).per_image()[0]
+    draw(clip, best.boxes, best.scores, arguments.output)
+    print(f"drew the best {len(best.boxes)} tubes in {arguments.output}")
 
 
 if __name__ == "__main__":
