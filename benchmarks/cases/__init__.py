@@ -17,6 +17,7 @@ from . import (
     matching,
     multibox,
     nms,
+    roi_align,
     threads,
     topk,
     trained,
@@ -58,6 +59,13 @@ def _cpu_targets() -> Iterator[Case]:
         yield _aim(case(f"match {objects} boxes", matching.match, objects), Target(50, TORCHVISION))
     for name, faces in (("SSD", False), ("RetinaFace", True)):
         yield _aim(case(f"MultiBoxLoss, {name}", multibox.loss, faces), Target(5))
+    pooling = Target(5, TORCHVISION)
+    yield _aim(case("RoIAlign 1,000", roi_align.forward, 1000), pooling)
+    last = case("RoIAlign 1,000, channels-last", roi_align.forward, 1000, 7, torch.channels_last)
+    yield _aim(last, Target(7, TORCHVISION))
+    yield _aim(case("RoIAlign 512, backward", roi_align.backward, 512), pooling)
+    yield case("RoIAlign 100, 14x14", roi_align.forward, 100, 14)
+    yield case("RoIAlign 10", roi_align.forward, 10)
     for version, target in ((5, Target(10, yolo.STEPS)), (8, Target(10, openvino.NAME))):
         evaluation = case(f"YOLOv{version} at 0.001", yolo.yolo, version, 0.001, multi_label=True)
         yield _aim(evaluation, target)
@@ -88,6 +96,8 @@ def _cuda_targets() -> Iterator[Case]:
     yield _aim(case("anchors, beyond L2", anchors.pyramid_anchors, (6400, 10752)), bandwidth)
     yield _aim(case("decode, beyond L2", coder.decode, 8_000_000), bandwidth)
     yield case("top-k", topk.top_k)
+    yield _aim(case("RoIAlign 1,000", roi_align.forward, 1000), Target(2, TORCHVISION))
+    yield case("RoIAlign 512, backward", roi_align.backward, 512)
     for objects in (12, 200):
         yield case(f"match {objects} boxes", matching.match, objects)
 

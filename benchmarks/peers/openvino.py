@@ -1,6 +1,6 @@
 """OpenVINO's operators, with constant anchors, on inputs that are shared and not copied."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -115,6 +115,31 @@ def ssd(stream: Inputs, threads: int) -> Contender:
         return [rows(image[:, 3:] * 300, image[:, 2], image[:, 1]) for image in images]
 
     return Contender.over(_compiled([node.output(0)], [logits, deltas], threads), arrays, view)
+
+
+def roi_align(
+    stream: Inputs, strides: Sequence[int], bins: int, samples: int, threads: int
+) -> Contender:
+    """``ExperimentalDetectronROIFeatureExtractor``, which also takes a whole pyramid."""
+    ops = require("openvino").opset9
+    arrays = [[boxes.numpy(), *(level.numpy() for level in maps)] for maps, boxes in stream]
+    inputs = [ops.parameter(list(array.shape), np.float32) for array in arrays[0]]
+    node = (
+        require("openvino.utils.node_factory")
+        .NodeFactory("opset6")
+        .create(
+            "ExperimentalDetectronROIFeatureExtractor",
+            inputs,
+            {
+                "output_size": bins,
+                "sampling_ratio": samples,
+                "pyramid_scales": list(strides),
+                "aligned": False,
+            },
+        )
+    )
+    run = _compiled([node.output(0)], inputs, threads)
+    return Contender.over(run, arrays, lambda results: torch.from_numpy(results[0]))
 
 
 def _compiled(outputs: list[Any], inputs: list[Any], threads: int) -> Callable[..., list[Any]]:

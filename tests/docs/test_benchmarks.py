@@ -16,7 +16,7 @@ import fastanchors
 from benchmarks import __main__ as command
 from benchmarks import frameworks, machine, models, record, report, scenes, timing
 from benchmarks.case import FLOOR, ONE_THREAD, OURS, STOCK, TORCHVISION, Contender, Settings, case
-from benchmarks.cases import SUITES, engine, growth, nms, suite_cases
+from benchmarks.cases import SUITES, engine, growth, nms, roi_align, suite_cases
 from benchmarks.frameworks import torchvision as torchvision_models
 from benchmarks.measure import measure
 from benchmarks.result import Result, Verdict
@@ -24,7 +24,7 @@ from benchmarks.waits import count_waits
 
 ROOT = Path(__file__).parents[2]
 SHORT = Settings(inputs=2, seconds=1e-3)
-SLOW = re.compile(r"^RetinaNet|\d\d,\d{3}|2,000|match \d|^tube|5 at 0\.001|op by op|batch 8")
+SLOW = re.compile(r"^RetinaNet|^RoI|\d\d,\d{3}|2,000|match \d|^tube|5 at 0\.001|op by op|batch 8")
 CASE_SUITES = [suite for suite in SUITES if suite != "models"]
 LABELS = torch.arange(1200) % 7
 INTERLEAVED = timing._interleaved
@@ -76,6 +76,8 @@ def quick_cases():
         *(row for row in listed["wide"] if re.match(r"nms count=\d+ \(|.* frames=3", row.name)),
         *(row for row in listed["unkind"] if row.name.startswith(("NMS 1,000", "top-k"))),
         *(case(kind, engine.rpn, 50, kind=kind, **small) for kind in scenes.UNKIND_HEADS),
+        case("RoIAlign", roi_align.forward, 20, image=(512, 512)),
+        case("RoIAlign, backward", roi_align.backward, 60, image=(512, 512)),
         case("RetinaNet", engine.retinanet, **small),
         case("RetinaNet, maps", engine.retinanet, layout=torch.contiguous_format, **small),
         listed["threads"][0],
