@@ -2,6 +2,7 @@
 
 from ._marks import BACKGROUND, IGNORED
 from ._ops.assign_levels import assign_levels
+from ._ops.assigners import match_atss, match_fcos, match_simota, match_task_aligned
 from ._ops.coder import decode_boxes, decode_points, encode_boxes
 from ._ops.detections import detections, proposals
 from ._ops.grid_anchors import grid_anchors
@@ -47,6 +48,10 @@ __all__ = [
     "just_above",
     "just_below",
     "match_anchors",
+    "match_atss",
+    "match_fcos",
+    "match_simota",
+    "match_task_aligned",
     "nms",
     "nms_padded",
     "proposals",

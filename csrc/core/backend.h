@@ -15,6 +15,7 @@
   X(encode_boxes, CoderParams)                   \
   X(grid_anchors, GridAnchorsParams)             \
   X(match_anchors, MatchAnchorsParams)           \
+  X(match_by_cost, AssignerParams)               \
   X(nms, NmsParams)                              \
   X(roi_align, RoiAlignParams)                   \
   X(roi_align_backward, RoiAlignBackwardParams)  \

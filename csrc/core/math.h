@@ -127,6 +127,19 @@ FA_INLINE V sigmoid(V x) {
 
 constexpr int kSumRun = 16;
 
+// For x >= 0. Halving the angle twice leaves a short series.
+template <class V>
+FA_INLINE V arctangent(V x) {
+  using Real = ScalarOf<V>;
+  constexpr int terms = sizeof(Real) == 4 ? 5 : 11;
+  const auto steep = x > Real(1);
+  V t = steep ? Real(1) / x : x;
+  for (int i = 0; i < 2; ++i) t = t / (Real(1) + square_root(Real(1) + t * t));
+  V series{};
+  for (int i = terms - 1; i >= 0; --i) series = Real(4.0 / (2 * i + 1)) - series * (t * t);
+  return steep ? Real(1.5707963267948966) - series * t : series * t;
+}
+
 // The sum of term(0) ... term(count - 1). Runs of kSumRun are summed first, which keeps the
 // rounding error small with a thousand classes.
 template <class V, class Term>

@@ -5,6 +5,7 @@ checks its arguments. The ops also take their higher and forward-mode derivative
 """
 
 from .assign_levels import assign_levels
+from .assigners import match_atss, match_fcos, match_simota, match_task_aligned
 from .coder import decode_boxes, decode_points, encode_boxes
 from .detections import detections, proposals
 from .grid_anchors import grid_anchors
@@ -25,6 +26,10 @@ __all__ = [
     "encode_boxes",
     "grid_anchors",
     "match_anchors",
+    "match_atss",
+    "match_fcos",
+    "match_simota",
+    "match_task_aligned",
     "nms",
     "nms_padded",
     "proposals",

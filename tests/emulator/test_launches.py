@@ -5,7 +5,7 @@ import torch
 
 import fastanchors
 
-from ..support import backends, problems, scenes
+from ..support import assignments, backends, problems, scenes
 from ..support.cuda_calls import DATA_DEPENDENT_SHAPE, FIXED_SHAPE, head, on_cpu, scored_boxes
 from ..support.parity import assert_identical
 from . import counting
@@ -108,6 +108,13 @@ def test_the_workspace_of_matching_follows_the_boxes():
     call = {"boxes": boxes[:100], "high_threshold": 0.5, "force": "best_anchor"}
     few, many = (count("match_anchors", call | {"anchors": boxes[:n]}) for n in (50, 5000))
     assert few.workspace_bytes == many.workspace_bytes < 8000
+
+
+def test_the_workspace_of_an_assigner_is_linear():
+    """The images have equal shares, so 16 of this size take under 50 MB."""
+    given = assignments.scene(scenes.seeded(9), (), 2000, (640, 640), per_cell=3)
+    given.boxes[5:] = 0
+    assert 16 * count(*given.call("ultralytics")).workspace_bytes < 50e6
 
 
 def test_a_grid_stays_within_the_card_whatever_the_work():

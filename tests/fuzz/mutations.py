@@ -21,6 +21,7 @@ STRINGS = {
     ("activation",): ["none", "sigmoid", "softmax"],
     ("factor_mode",): ["product", "sqrt"],
     ("top_k_per", "nms_per"): ["image", "level", "class"],
+    ("rule",): ["ultralytics", "tood", "yolox", "rtmdet"],
     ("force",): ["none", "low_quality", "best_anchor", "all_best_anchors"],
 }
 DTYPES = [

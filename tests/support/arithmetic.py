@@ -50,6 +50,16 @@ def _log2(x):
     return exponent + rest * _LOG2_E
 
 
+def _atan(x):
+    steep = x > 1
+    t = np.where(steep, 1 / x, x)
+    for _ in range(2):
+        t = t / (1 + np.sqrt(1 + t * t))
+    series = [4 / (2 * term + 1) for term in range(5 if x.dtype == np.float32 else 11)]
+    angle = _polynomial(series, -(t * t)) * t
+    return np.where(steep, np.pi / 2 - angle, angle)
+
+
 def _sum(x, axis):
     assert axis == -1
     runs = [x[..., first : first + 16].cumsum(-1)[..., -1] for first in range(0, x.shape[-1], 16)]
@@ -62,6 +72,7 @@ def _softmax(x, axis):
 
 
 _REPLACEMENTS = {
+    torch.Tensor.atan: _atan,
     torch.Tensor.exp: _exp,
     torch.Tensor.log: _log,
     torch.Tensor.log2: _log2,

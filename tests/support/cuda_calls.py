@@ -5,7 +5,7 @@ Each maps a seed to a function's name and keyword arguments. The shapes do not d
 
 from fastanchors import AnchorGrid, BoxCoding
 
-from . import backends, codings, scenes
+from . import assignments, backends, codings, scenes
 from .parity import run
 
 
@@ -65,6 +65,10 @@ def _matching(seed):
     return {"anchors": boxes[20:], "boxes": boxes[:20].view(2, 10, 4)} | options
 
 
+def _assigning(rule):
+    return lambda seed: assignments.scene(scenes.seeded(seed)).call(rule)[1]
+
+
 def _rpn(seed):
     call = head(seed, sides=(48, 24), classes=1, top_k=100, max_output=50)
     del call["clip"]
@@ -94,6 +98,10 @@ FIXED_SHAPE = {
         "output_size": 3,
         "strides": [16, 32],
     },
+    "match_atss": _assigning("atss"),
+    "match_fcos": _assigning("fcos"),
+    "match_simota": _assigning("rtmdet"),
+    "match_task_aligned": _assigning("one-to-one"),
     "topk_per_level": lambda seed: {"scores": _rpn(seed)["scores"], "k": 100},
     "nms_padded": lambda seed: _batch(seed, max_output=100),
     "proposals": _rpn,

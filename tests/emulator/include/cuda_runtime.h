@@ -135,6 +135,9 @@ template <class T>
 T atomicMax(T* address, T value) {
   return emulator::update(address, [&](T old) { return old > value ? old : value; });
 }
+inline unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value) {
+  return emulator::update(address, [&](unsigned old) { return old == expected ? value : old; });
+}
 inline unsigned atomicInc(unsigned* address, unsigned last) {
   return emulator::update(address, [&](unsigned old) { return old >= last ? 0 : old + 1; });
 }
