@@ -8,6 +8,8 @@ from ._ops.detections import detections, proposals
 from ._ops.grid_anchors import grid_anchors
 from ._ops.match_anchors import match_anchors
 from ._ops.nms import batched_nms, nms, nms_padded
+from ._ops.paste_masks import paste_masks
+from ._ops.prototype_masks import prototype_masks
 from ._ops.roi_align import roi_align
 from ._ops.ssd_priors import ssd_priors, ssd_sizes
 from ._ops.topk_per_level import topk_per_level
@@ -54,7 +56,9 @@ __all__ = [
     "match_task_aligned",
     "nms",
     "nms_padded",
+    "paste_masks",
     "proposals",
+    "prototype_masks",
     "restore",
     "roi_align",
     "ssd_priors",

@@ -17,6 +17,8 @@
   X(match_anchors, MatchAnchorsParams)           \
   X(match_by_cost, AssignerParams)               \
   X(nms, NmsParams)                              \
+  X(paste_masks, PasteMasksParams)               \
+  X(prototype_masks, PrototypeMasksParams)       \
   X(roi_align, RoiAlignParams)                   \
   X(roi_align_backward, RoiAlignBackwardParams)  \
   X(topk_per_level, TopkPerLevelParams)

@@ -80,11 +80,12 @@ class Call final : public Runtime {
     return float64_ ? body(backend_->float64, double{}) : body(backend_->float32, float{});
   }
 
-  // Allocates a dense tensor of float, double or int64_t, and points `data` at its elements.
+  // Allocates a dense tensor of float, double, bool or int64_t, and points `data` at its elements.
   template <class T>
   Tensor output(T*& data, const Shape& sizes) {
     const int32_t dtype = std::is_same_v<T, float>    ? aoti_torch_dtype_float32()
                           : std::is_same_v<T, double> ? aoti_torch_dtype_float64()
+                          : std::is_same_v<T, bool>   ? aoti_torch_dtype_bool()
                                                       : aoti_torch_dtype_int64();
     Tensor tensor = allocate(sizes, dtype);
     data = static_cast<T*>(tensor.data_ptr());

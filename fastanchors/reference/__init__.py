@@ -12,6 +12,8 @@ from .grid_anchors import grid_anchors
 from .iou import box_iou
 from .match_anchors import match_anchors
 from .nms import batched_nms, nms, nms_padded
+from .paste_masks import paste_masks
+from .prototype_masks import prototype_masks
 from .roi_align import roi_align
 from .ssd_priors import ssd_priors
 from .topk_per_level import topk_per_level
@@ -32,7 +34,9 @@ __all__ = [
     "match_task_aligned",
     "nms",
     "nms_padded",
+    "paste_masks",
     "proposals",
+    "prototype_masks",
     "roi_align",
     "ssd_priors",
     "topk_per_level",

@@ -31,6 +31,13 @@ CALLS = {
     "encode_boxes": lambda m, x, a: m.encode_boxes(a - x, a + x, CODING),
     "topk_per_level": lambda m, x, a: m.topk_per_level([x.view(2, 2, 3, 4), x.view(2, -1)], 5)[0],
     "match_anchors": lambda m, x, a: m.match_anchors(a + x, a[3:7] - x[:4], 0.5)[1],
+    "resized masks": lambda m, x, a: m.paste_masks(
+        x.view(4, 3, 4), a[:4] + x[:4], (6, 7), rule="torchvision"
+    ),
+    "sampled masks": lambda m, x, a: m.paste_masks(
+        x.view(4, 3, 4), a[:4] + x[:4], (6, 7), rule="detectron2"
+    ),
+    "prototype_masks": lambda m, x, a: m.prototype_masks(x.view(4, 3, 4), x[:3], a[:3], (6, 7)),
     "sigmoid": lambda m, x, a: joined(
         m.detections(
             x[None],

@@ -105,6 +105,12 @@ def single_ops(images, scores, deltas):
         fastanchors.batched_nms(boxes[0], ranks[0], ranks[1] > 0, fastanchors.just_below(0.5)),
         fastanchors.nms_padded(boxes, ranks, 0.5),
         fastanchors.nms_padded(boxes, ranks, 0.5, max_output=30),
+        fastanchors.paste_masks(
+            deltas[0][0, :3], boxes[0, :3], images.shape[-2:], rule="detectron2"
+        ),
+        fastanchors.prototype_masks(
+            deltas[1][0], rows[0, :3], boxes[0, :3], images.shape[-2:], threshold=0.5
+        ),
         fastanchors.assign_levels(boxes, canonical_scale=32),
         fastanchors.match_anchors(anchors, boxes[:, :3], 0.5, force="low_quality"),
     )

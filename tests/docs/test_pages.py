@@ -31,7 +31,7 @@ def test_the_readme_example():
     assert found.counts.tolist() == [100, 100]
 
 
-@pytest.mark.parametrize("page", ["api", "rules", "architecture", "regions", "training"])
+@pytest.mark.parametrize("page", ["api", "rules", "architecture", "regions", "masks", "training"])
 def test_the_assertions_of_a_page_hold(page):
     torch.manual_seed(0)
     run_page(f"docs/{page}.md")

@@ -6,6 +6,8 @@
 #include "core/grid_anchors.h"
 #include "core/match_anchors.h"
 #include "core/nms.h"
+#include "core/paste_masks.h"
+#include "core/prototype_masks.h"
 #include "core/roi_align.h"
 #include "core/topk_per_level.h"
 #include "cuda/kernels.h"

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from ..support import scenes
 from ..support.layouts import map_tensors
+from ..support.masks import RULES
 from ..support.problems import pick
 
 INTS = [-1, 0, 1, 2, 3, 17, 65, -5, 2**31, 2**32 + 1, 2**62, 2**63 - 1, -(2**63)]
@@ -21,7 +22,7 @@ STRINGS = {
     ("activation",): ["none", "sigmoid", "softmax"],
     ("factor_mode",): ["product", "sqrt"],
     ("top_k_per", "nms_per"): ["image", "level", "class"],
-    ("rule",): ["ultralytics", "tood", "yolox", "rtmdet"],
+    ("rule",): ["ultralytics", "tood", "yolox", "rtmdet", *RULES],
     ("force",): ["none", "low_quality", "best_anchor", "all_best_anchors"],
 }
 DTYPES = [

@@ -91,6 +91,8 @@ class Trial : public Runtime {
     T* data = static_cast<T*>(workspace(size * sizeof(T)));
     if constexpr (std::is_same_v<T, Real>) {
       reals_.push_back({data, size});
+    } else if constexpr (std::is_same_v<T, bool>) {
+      flags_.push_back({data, size});
     } else {
       integers_.push_back({data, size});
     }
@@ -106,6 +108,7 @@ class Trial : public Runtime {
         hash = (hash ^ uint8_t(word >> 8 * byte)) * 0x100000001b3;
     };
     for (const auto& [data, size] : integers_) std::for_each_n(data, size, add);
+    for (const auto& [data, size] : flags_) std::for_each_n(data, size, add);
     for (const auto& [data, size] : reals_) {
       std::for_each_n(data, size, [&](Real x) { add(x == x ? bit_cast<BitsOf<Real>>(x) : 1); });
     }
@@ -136,6 +139,7 @@ class Trial : public Runtime {
   std::vector<void*> blocks_;
   std::vector<std::pair<Real*, int64_t>> reals_;
   std::vector<std::pair<int64_t*, int64_t>> integers_;
+  std::vector<std::pair<bool*, int64_t>> flags_;
 };
 
 }  // namespace fastanchors

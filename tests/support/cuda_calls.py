@@ -5,7 +5,7 @@ Each maps a seed to a function's name and keyword arguments. The shapes do not d
 
 from fastanchors import AnchorGrid, BoxCoding
 
-from . import assignments, backends, codings, scenes
+from . import assignments, backends, codings, masks, scenes
 from .parity import run
 
 
@@ -13,6 +13,12 @@ def on_cpu(name, arguments):
     """The baseline kernels' result, which the parity tests hold to the reference."""
     with backends.use(backends.BASELINE) as cpu:
         return run(cpu, name, **arguments)
+
+
+def _masked(seed, **shapes):
+    rng, size = scenes.seeded(seed), (37, 45)
+    maps = {name: scenes.normal(rng, *shape) for name, shape in shapes.items()}
+    return maps | {"boxes": masks.boxes_around(rng, 6, size), "image_size": size}
 
 
 def pyramid(sides):
@@ -92,6 +98,8 @@ FIXED_SHAPE = {
     "encode_boxes": lambda seed: _coded(seed, "boxes"),
     "assign_levels": lambda seed: {"boxes": scored_boxes(seed)["boxes"] * 9},
     "match_anchors": _matching,
+    "paste_masks": lambda seed: _masked(seed, masks=(6, 7, 7)) | {"rule": "torchvision"},
+    "prototype_masks": lambda seed: _masked(seed, prototypes=(4, 9, 9), coefficients=(6, 4)),
     "roi_align": lambda seed: {
         "features": head(seed)["deltas"],
         "boxes": _batch(seed, count=20)["boxes"] / 4,

@@ -1,0 +1,20 @@
+"""What the two mask functions share."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _arguments
+from .. import _registration as register
+
+
+def image_size(value: Any) -> list[int]:
+    return _arguments.integers(_arguments.pair(value, "image_size"), "image_size")
+
+
+def result(size: list[int], threshold: float | None, boxes: Tensor, *inputs: Tensor) -> Tensor:
+    shape = (boxes.shape[0], *size)
+    if threshold is None:
+        return register.reals(shape, boxes, *inputs)
+    return boxes.new_empty(shape, dtype=torch.bool)
