@@ -25,6 +25,9 @@ Need: TypeAlias = Callable[[Any], str | None]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+# A reason that ends so needs no warning: nothing is customised, or another object has given it.
+UNWARNED = " keeps its own code"
+
 _FRAMEWORKS = ("fastanchors", "torchvision", "detectron2", "mmdet", "mmcv", "ultralytics")
 _DECORATORS = (*_FRAMEWORKS, "torch", "mmengine", "fvcore")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -122,7 +125,7 @@ def original_class(host: Any) -> type:
 @_at_compile_time
 def warn_once(host: Any, reason: str) -> None:
     given = _warned.setdefault(host, set())
-    if reason not in given:
+    if reason not in given and not reason.endswith(UNWARNED):
         given.add(reason)
         warnings.warn(
             f"{reason}, so the work that involves it keeps its own code. "
@@ -187,10 +190,10 @@ def within(path: str, part: Part) -> Need:
     """A part of another accelerated object, at a dotted ``path`` in the host."""
 
     def need(host: Any) -> str | None:
-        found = _find(host, path)
+        found, name = _find(host, path), f"{original_class(host).__name__}.{path}"
         if isinstance(host, Accelerated) and not isinstance(found, Accelerated):
-            return f"{original_class(host).__name__}.{path} is not accelerated"
-        return part.obstacle(found)
+            return f"{name} is not accelerated"
+        return part.obstacle(found) and name + UNWARNED
 
     return need
 

@@ -134,7 +134,10 @@ def test_a_customised_part_is_named_once(name, path, customise, cause, when):
     assert re.search(re.sub(r"^(rpn|roi_heads)\.?", "", path) + cause, message)
     report = acceleration_report(model)
     assert any(row.taken_over for row in report)
-    assert {row.reason for row in report if not row.taken_over} == {message.split(", so")[0]}
+    reasons = {row.reason for row in report if not row.taken_over}
+    assert {r for r in reasons if not r.endswith("keeps its own code")} == {
+        message.split(", so")[0]
+    }
 
 
 def halved(function):

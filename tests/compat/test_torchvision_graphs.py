@@ -6,13 +6,14 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.waits import count_waits
 from fastanchors import AccelerationWarning, accelerate
-from fastanchors.compat.torchvision import Padded
+from fastanchors.compat.torchvision import Padded, two_stage
 
 from ..support import detectors
 from .test_torchvision_models import assert_same_detections, pair
 
-NAMES = ["retinanet", "fcos", "ssd"]
+NAMES = ["faster_rcnn", "mask_rcnn", "retinanet", "fcos", "ssd"]
 families = pytest.mark.parametrize("name", NAMES)
 
 
@@ -94,6 +95,20 @@ def test_padded_results(name, build):
     assert (results.counts.min() < detectors.CAP) == (build is sparse)
 
 
+@pytest.mark.parametrize("build", [pair, sparse])
+@pytest.mark.parametrize("name", ["faster_rcnn", "mask_rcnn"])
+def test_an_rcnn_on_a_gpus_path_waits_once(name, build, monkeypatch):
+    stock, model = build(name)
+    monkeypatch.setattr(two_stage, "padding_pays", lambda _: True)
+    images = detectors.images()
+    assert_same_detections(model(images), stock(images))
+    with count_waits(model, images) as waits:
+        model(images)
+    assert waits.count == 1
+    model.roi_heads.score_thresh = stock.roi_heads.score_thresh = 1.0
+    assert_same_detections(model(images), stock(images))
+
+
 class HostCopies(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         assert function is not torch.ops.aten.lift_fresh.default
@@ -133,3 +148,16 @@ def test_a_padded_program_is_saved():
     torch.export.save(torch.export.export(model, (detectors.images(),)), file)
     results = torch.export.load(file).module()(other_images())
     assert_same_detections(unpadded(results), unpadded(model(other_images())))
+
+
+def test_padding_names_what_is_in_its_way():
+    images, model = detectors.images(), detectors.build("faster_rcnn")
+    with pytest.raises(TypeError, match="must be an accelerated detector"):
+        Padded(model)(images)
+    with pytest.raises(TypeError, match="training mode"):
+        Padded(accelerate(model).train())(images)
+    model.eval().rpn.register_forward_hook(lambda *_: None)
+    with pytest.raises(TypeError, match=r"FasterRCNN\.rpn has hooks"):
+        Padded(model)(images)
+    with pytest.raises(TypeError, match="keypoint_head"):
+        Padded(accelerate(detectors.build("keypoint_rcnn")))(images)

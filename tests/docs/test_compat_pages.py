@@ -15,6 +15,10 @@ def test_drop_ins_page():
     assert_identical(torch.cat(page.rois_per_level)[page.idx_restore], page.output.rois())
 
 
+def test_torchvision_page():
+    assert run_page("docs/torchvision.md").results.labels.shape == (1, 100)
+
+
 def test_accelerate_page():
     torch.manual_seed(0)
     assert type(run_page("docs/accelerate.md").model) is SSD
