@@ -18,6 +18,7 @@ import fastanchors
 
 from .agreement import same_rows
 from .case import NOT_SLOWER, OURS, STOCK, Agreement, Settings, Unavailable, View
+from .memory import PeakMemory
 from .result import Result, Verdict
 from .waits import count_waits
 
@@ -89,9 +90,10 @@ def _measured(family: Family, settings: Settings) -> Result:
     for name, model in models.items():
         work.prepare(model)
         torch.manual_seed(settings.seed)  # training samples its anchors
-        with count_waits(model, work.inputs[0]) as waits:
+        with count_waits(model, work.inputs[0]) as waits, PeakMemory() as peak:
             answer = work.call(model, work.inputs[0])
         answers[name], result.waits[name] = work.view(answer), waits.count
+        result.peaks[name] = peak.bytes
     shares = [work.agreement(answers[OURS], answers[STOCK])]
     samples: dict[str, list[tuple[float, float]]] = {name: [] for name in models}
     for done in range(_MOST_ROUNDS):

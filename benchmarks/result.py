@@ -24,6 +24,7 @@ class Result:
         usual: the peer that users have now, whether or not it ran.
         outside: of a whole model's time, the part outside its layers.
         waits: how often a whole model's call would make the host wait for a GPU.
+        peaks: the most bytes that the tensors of a whole model's call hold at once.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Result:
     gpu_times: dict[str, float] = field(default_factory=dict)
     outside: dict[str, float] = field(default_factory=dict)
     waits: dict[str, int] = field(default_factory=dict)
+    peaks: dict[str, int] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     failure: str = ""

@@ -82,6 +82,7 @@ def _cells(result: Result) -> dict[str, str]:
         "Whole call, stock -> accelerated": _gain(times) if is_model else "",
         "Outside the layers": _gain(result.outside) if is_model else "",
         "Host waits": f"{result.waits[STOCK]} -> {result.waits[OURS]}" if is_model else "",
+        "Peak memory, MB": " -> ".join(figure(size / 1e6) for size in result.peaks.values()),
         "Speed against the target": "; ".join(map(reached, result.verdicts)),
         "Result": outcome(result),
     }

@@ -14,6 +14,7 @@ from . import (
     coder,
     engine,
     growth,
+    mask_rcnn,
     matching,
     multibox,
     nms,
@@ -64,6 +65,8 @@ def _cpu_targets() -> Iterator[Case]:
     last = case("RoIAlign 1,000, channels-last", roi_align.forward, 1000, 7, torch.channels_last)
     yield _aim(last, Target(7, TORCHVISION))
     yield _aim(case("RoIAlign 512, backward", roi_align.backward, 512), pooling)
+    second_stage = case("Mask R-CNN: pooling, detections, pasting", mask_rcnn.second_stage)
+    yield _aim(second_stage, Target(3.5))
     yield case("RoIAlign 100, 14x14", roi_align.forward, 100, 14)
     yield case("RoIAlign 10", roi_align.forward, 10)
     for version, target in ((5, Target(10, yolo.STEPS)), (8, Target(10, openvino.NAME))):

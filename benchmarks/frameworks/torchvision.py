@@ -1,4 +1,4 @@
-"""torchvision's detection models, on 320x416 images, which only the SSDs resize."""
+"""torchvision's detection models, on 320x416 images, which only those of a fixed size resize."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -67,6 +67,8 @@ FAMILIES = (
     _unresized("Faster R-CNN", detection.fasterrcnn_resnet50_fpn),
     _unresized("Mask R-CNN", detection.maskrcnn_resnet50_fpn, box_detections_per_img=20),
     _unresized("Keypoint R-CNN", detection.keypointrcnn_resnet50_fpn, box_detections_per_img=3),
+    _unresized("Faster R-CNN, MobileNet", detection.fasterrcnn_mobilenet_v3_large_fpn),
+    _family("Faster R-CNN, MobileNet 320", detection.fasterrcnn_mobilenet_v3_large_320_fpn),
     _unresized("RetinaNet", detection.retinanet_resnet50_fpn),
     _unresized("FCOS", detection.fcos_resnet50_fpn, _FCOS_OUTPUTS),
     _family("SSD300", detection.ssd300_vgg16),

@@ -19,12 +19,15 @@ from benchmarks.case import FLOOR, ONE_THREAD, OURS, STOCK, TORCHVISION, Contend
 from benchmarks.cases import SUITES, engine, growth, nms, roi_align, suite_cases
 from benchmarks.frameworks import torchvision as torchvision_models
 from benchmarks.measure import measure
+from benchmarks.memory import PeakMemory
 from benchmarks.result import Result, Verdict
 from benchmarks.waits import count_waits
 
 ROOT = Path(__file__).parents[2]
 SHORT = Settings(inputs=2, seconds=1e-3)
-SLOW = re.compile(r"^RetinaNet|^RoI|\d\d,\d{3}|2,000|match \d|^tube|5 at 0\.001|op by op|batch 8")
+SLOW = re.compile(
+    r"^RetinaNet|^RoI|^Mask R|\d\d,\d{3}|2,000|match \d|^tube|5 at 0\.001|op by op|batch 8"
+)
 CASE_SUITES = [suite for suite in SUITES if suite != "models"]
 LABELS = torch.arange(1200) % 7
 INTERLEAVED = timing._interleaved
@@ -256,3 +259,11 @@ def test_host_waits(mode, step, expected):
     with mode(), count_waits(nn.Identity(), x) as waits:
         step(x)
     assert waits.count == expected
+
+
+def test_peak_memory_counts_what_is_held_at_once():
+    given = torch.zeros(1000)
+    with PeakMemory() as peak:
+        for _ in range(5):
+            (given + 1).view(10, 100).add_(1).double()
+    assert peak.bytes == 4000 + 8000
