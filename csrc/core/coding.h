@@ -90,7 +90,7 @@ FA_INLINE V size_ratio(const Coding<ScalarOf<V>>& coding, int axis, V delta) {
   }
   const V scaled = scaled_delta(coding, axis + 2, delta);
   if (coding.kind == CodingKind::Linear) return scaled;
-  return exponential(clamp(scaled, coding.min_log_size, coding.max_log_size));
+  return exponential(scaled, coding.min_log_size, coding.max_log_size);
 }
 
 template <class V>
@@ -101,8 +101,11 @@ FA_INLINE Pair<V> decode_axis(const Coding<ScalarOf<V>>& coding, int axis, const
             (anchor.center + scaled_delta(coding, axis + 2, deltas.second) * anchor.size) +
                 coding.corner_offset};
   }
-  const V shift = center_shift(coding, axis, deltas.first, anchor);
-  const V center = clamp(shift, -coding.max_shift, coding.max_shift) + anchor.center;
+  V shift = center_shift(coding, axis, deltas.first, anchor);
+  if (coding.max_shift < infinity<ScalarOf<V>>()) {
+    shift = clamp(shift, -coding.max_shift, coding.max_shift);
+  }
+  const V center = shift + anchor.center;
   const V half = ScalarOf<V>(0.5) * (size_ratio(coding, axis, deltas.second) * anchor.size);
   return {center - half, (center + half) + coding.corner_offset};
 }

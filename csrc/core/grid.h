@@ -53,6 +53,11 @@ struct GridLevel {
   LevelShape shape;
   int64_t first_cell;           // the level's first row in the table of cell anchors
   double stride[2], offset[2];  // x, y
+
+  // What a site adds to its cell anchor's positions.
+  FA_INLINE double shift(Site site, int axis) const {
+    return ((axis ? site.y : site.x) + offset[axis]) * stride[axis];
+  }
 };
 
 struct Grid {
@@ -63,16 +68,18 @@ struct Grid {
   int32_t frames;
   bool clip;  // limits every value to [0, 1]
 
+  FA_INLINE const double* cell(const GridLevel& level, Site site, int frame) const {
+    return cells.data + ((level.first_cell + site.slot) * frames + frame) * form_columns(form);
+  }
+
+  FA_INLINE bool is_position(int column) const { return column < 2 || form == AnchorForm::Corners; }
+
   // One value of an anchor, computed in float64 and rounded once. Even columns depend on the site's
   // x alone, odd ones on its y.
   template <class Real>
   FA_INLINE Real value(const GridLevel& level, Site site, int frame, int column) const {
-    const int axis = column & 1;
-    const int64_t row = (level.first_cell + site.slot) * frames + frame;
-    double exact = cells.data[row * form_columns(form) + column];
-    if (column < 2 || form == AnchorForm::Corners) {
-      exact += ((axis ? site.y : site.x) + level.offset[axis]) * level.stride[axis];
-    }
+    double exact = cell(level, site, frame)[column];
+    if (is_position(column)) exact += level.shift(site, column & 1);
     return clip ? clamp(Real(exact), 0, 1) : Real(exact);
   }
 };

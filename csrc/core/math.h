@@ -13,7 +13,6 @@ template <>
 struct Format<float> {
   static constexpr int kMantissaBits = 23;
   static constexpr int kBias = 127;
-  static constexpr int kExpDegree = 7;
   static constexpr int kLogTerms = 4;
   static constexpr float kExpLimit = 105;  // exp is 0 or infinite beyond it
   static constexpr float kSmallestNormal = 0x1p-126f;
@@ -23,7 +22,6 @@ template <>
 struct Format<double> {
   static constexpr int kMantissaBits = 52;
   static constexpr int kBias = 1023;
-  static constexpr int kExpDegree = 13;
   static constexpr int kLogTerms = 10;
   static constexpr double kExpLimit = 747;
   static constexpr double kSmallestNormal = 0x1p-1022;
@@ -36,14 +34,26 @@ constexpr double kLn2High = 0x1.63p-1;
 constexpr double kLn2Low = -2.121944400546905827679e-4;
 constexpr double kLog2E = 1.442695040888963407360;
 
-// The terms of exp's series from r^First / First! on, divided by r^First.
+// The terms of exp's series from r^First / First! to r^13 / 13!, divided by r^First.
 template <int First, class V>
 FA_INLINE V exp_series(V r, double coefficient) {
-  using Real = ScalarOf<V>;
-  if constexpr (First == Format<Real>::kExpDegree) {
-    return splat<V>(Real(coefficient));
+  if constexpr (First == 13) {
+    return splat<V>(coefficient);
   } else {
-    return exp_series<First + 1>(r, coefficient / (First + 1)) * r + Real(coefficient);
+    return exp_series<First + 1>(r, coefficient / (First + 1)) * r + coefficient;
+  }
+}
+
+// exp(r) for |r| <= ln(2) / 2. For float it is a minimax polynomial, within 4e-9 before rounding.
+// Its terms are summed in pairs, which halves the chain of operations that wait for each other.
+template <class V>
+FA_INLINE V exp_near_zero(V r) {
+  if constexpr (sizeof(ScalarOf<V>) == 8) {
+    return exp_series<0>(r, 1.0);
+  } else {
+    const V z = r * r;
+    const V high = z * 0.001381454f + (r * 0.008368745f + 0.04166839f);
+    return ((high * z + (r * 0.16666521f + 0.49999994f)) * z + r) + 1.0f;
   }
 }
 
@@ -87,21 +97,23 @@ FA_INLINE SplitLog<V> split_log(V x) {
 
 }  // namespace detail
 
+// exp(clamp(x, low, high)).
 template <class V>
-FA_INLINE V exponential(V x) {
+FA_INLINE V exponential(V x, ScalarOf<V> low = -Format<ScalarOf<V>>::kExpLimit,
+                        ScalarOf<V> high = Format<ScalarOf<V>>::kExpLimit) {
   using Real = ScalarOf<V>;
   using Word = BitsOf<Real>;
   using F = Format<Real>;
   // Adding this rounds to an integer n and leaves n + 2 * bias in the low mantissa bits.
   constexpr Real rounder = Real(Word(3) << (F::kMantissaBits - 1)) + 2 * F::kBias;
 
-  x = clamp(x, -F::kExpLimit, F::kExpLimit);
+  x = clamp(x, clamp(low, -F::kExpLimit, F::kExpLimit), clamp(high, -F::kExpLimit, F::kExpLimit));
   const V shifted = x * Real(detail::kLog2E) + rounder;
   const V n = shifted - rounder;
   const V r = (x - n * Real(detail::kLn2High)) - n * Real(detail::kLn2Low);
   // 2^n as two factors, so that overflow and underflow round as they should.
   const BitsOf<V> whole = bit_cast<BitsOf<V>>(shifted), half = whole >> 1;
-  return (detail::exp_series<0>(r, 1.0) * bit_cast<V>(half << F::kMantissaBits)) *
+  return (detail::exp_near_zero(r) * bit_cast<V>(half << F::kMantissaBits)) *
          bit_cast<V>((whole - half) << F::kMantissaBits);
 }
 

@@ -28,6 +28,63 @@ __attribute__((noinline)) int64_t transform_usual(const Coding<float>& given,
   return items;
 }
 
+// Whether a coding is torchvision's kind: it treats x and y alike, and adds and shifts nothing.
+bool is_plain(const Coding<float>& coding) {
+  const float* variances = coding.variances;
+  return coding.kind == CodingKind::Delta && coding.form == AnchorForm::Corners &&
+         coding.bins == 1 && !coding.swap && variances[0] == variances[1] &&
+         variances[2] == variances[3] && coding.plus == 0 && coding.corner_offset == 0 &&
+         coding.max_shift == infinity<float>() &&
+         std::all_of(coding.means, coding.means + 4, [](float mean) { return mean == 0; });
+}
+
+// Decodes the whole vectors of a tile under a plain coding, and leaves the rest in `tile`. The
+// lanes hold x and y in turn, which takes half the shuffles of a box to a lane.
+template <bool Clips>
+void decode_plain(const CoderParams<float>& params, DenseTile<float>& tile) {
+  using V = Vec<float>;
+  constexpr int lanes = kLanes<float>;
+  const Coding<float>& given = params.coding;
+  // The compiler drops an addition of -0, and from corners no result depends on that sign.
+  constexpr float zero = -0.0f;
+  const Coding<float> coding{CodingKind::Delta,
+                             AnchorForm::Corners,
+                             {given.variances[0], 0, given.variances[2], 0},
+                             {zero, zero, zero, zero},
+                             given.min_log_size,
+                             given.max_log_size,
+                             infinity<float>(),
+                             zero,
+                             zero,
+                             1,
+                             0};
+  const ImageSize<float> size = params.clip.of<float>(tile.image);
+  const V limits = gather<float>([&](int i) { return i % 2 ? size.height : size.width; });
+  const int64_t items = tile.items - tile.items % (lanes / 2);
+  const float *values = tile.values, *anchors = tile.anchors;
+  float* out = params.out + 4 * tile.first_item;
+  for (int64_t at = 0; at < 4 * items; at += 2 * lanes) {
+    prefetch_ahead(values + at, 2 * lanes);
+    prefetch_ahead(anchors + at, 2 * lanes);
+    Pair<V> deltas{load(values + at), load(values + at + lanes)};
+    V low = load(anchors + at), high = load(anchors + at + lanes);
+    swap_halves(deltas.first, deltas.second);
+    swap_halves(low, high);
+    const auto column = [&](int i) { return i ? high : low; };
+    Pair<V> ends = decode_axis<V>(coding, 0, deltas, anchor_extent<V>(coding, 0, column));
+    if (Clips) {
+      ends = {min_of(limits, max_of(V{}, ends.first)), min_of(limits, max_of(V{}, ends.second))};
+    }
+    swap_halves(ends.first, ends.second);
+    store(out + at, ends.first);
+    store(out + at + lanes, ends.second);
+  }
+  tile.first_item += items;
+  tile.items -= items;
+  tile.values += 4 * items;
+  tile.anchors += 4 * items;
+}
+
 template <class Real, class Transform>
 void transform_tile(const CoderParams<Real>& params, int64_t width, const DenseTile<Real>& tile,
                     Transform transform) {
@@ -56,9 +113,13 @@ void transform_tile(const CoderParams<Real>& params, int64_t width, const DenseT
 template <class Real>
 void decode_boxes(const CoderParams<Real>& params, Runtime& runtime) {
   const int64_t width = 4 * params.coding.bins;
-  for_each_dense_tile(params, runtime, width, true, [&](const DenseTile<Real>& tile) {
+  for_each_dense_tile(params, runtime, width, true, [&](DenseTile<Real> tile) {
     const ImageSize<Real> size = params.clip.template of<Real>(tile.image);
     const bool clips = params.clip.given;
+    if constexpr (std::is_same_v<Real, float>) {
+      if (is_plain(params.coding)) (clips ? decode_plain<true> : decode_plain<false>)(params, tile);
+      if (tile.items == 0) return;
+    }
     transform_tile(params, width, tile,
                    [=](const auto& coding, const auto& deltas, const auto& anchors) FA_BODY {
                      const Box<Vec<Real>> box = decode_box<Vec<Real>>(coding, deltas, anchors);

@@ -107,6 +107,7 @@ def test_the_tree_passes_over_frames_in_which_all_tubes_meet(ways, threshold):
     tubes[::5] = tubes[1::5] + (tubes[1::5] != 0) * scenes.normal(rng, 600, 16, scale=3)
     totals = ways("nms", tubes, scenes.scores(rng, 3000), threshold, frames=4, plus_one=True)
     assert totals["greedy: tree"] == 1
+    assert totals["greedy: frames passed over"] == (threshold > 0.25)
 
 
 def test_tubes_that_meet_in_every_frame_are_all_compared(ways):

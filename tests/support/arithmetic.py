@@ -19,15 +19,23 @@ def _polynomial(coefficients, x):
     return value
 
 
+def _exp_near_zero(r):
+    if r.dtype == np.float32:
+        z = r * r
+        high = z * 0.001381454 + (r * 0.008368745 + 0.04166839)
+        return ((high * z + (r * 0.16666521 + 0.49999994)) * z + r) + 1
+    series = [1.0]
+    for power in range(1, 14):
+        series.append(series[-1] / power)
+    return _polynomial(series, r)
+
+
 def _exp(x):
-    limit, degree = (105, 7) if x.dtype == np.float32 else (747, 13)
+    limit = 105 if x.dtype == np.float32 else 747
     x = x.clip(-limit, limit)
     n = np.rint(x * _LOG2_E)
-    series = [1.0]
-    for power in range(1, degree + 1):
-        series.append(series[-1] / power)
     rest = (x - n * _LN2_HIGH) - n * _LN2_LOW
-    return np.ldexp(_polynomial(series, rest), np.nan_to_num(n).astype(np.int32))
+    return np.ldexp(_exp_near_zero(rest), np.nan_to_num(n).astype(np.int32))
 
 
 def _split_log(x):

@@ -265,6 +265,22 @@ FA_INLINE void store_shuffled(float* to, const Box<Vec<float>>& boxes) {
   for (int i = 0; i < 4; ++i) store(to + i * kLanes<float>, corner(rows, i));
 }
 
+// Turns two vectors of boxes into one of their first two values and one of their last two, and
+// back.
+FA_INLINE void swap_halves(Vec<float>& a, Vec<float>& b) {
+  const Vec<double> p = (Vec<double>)a, q = (Vec<double>)b;
+  a = (Vec<float>)FA_INTRINSIC(unpacklo_pd, vzip1q_f64)(p, q);
+  b = (Vec<float>)FA_INTRINSIC(unpackhi_pd, vzip2q_f64)(p, q);
+}
+
+// Asks for the values that a pass through memory will reach 8 KB after `count` of them at `at`.
+template <class T>
+FA_INLINE void prefetch_ahead(const T* at, int count) {
+  for (size_t byte = 0; byte < count * sizeof(T); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<const char*>(at) + byte + 8192);
+  }
+}
+
 // Calls block(first, lane) for each vector of [0, count). `lane(i)` is the element in lane i; the
 // spare lanes of the last vector repeat the last element.
 template <class Real, class Block>

@@ -1,9 +1,34 @@
 #include "cpu/select/candidates.h"
 
+#include "cpu/common/items.h"
 #include "cpu/kernels.h"
 #include "cpu/select/scan.h"
 
 namespace fastanchors::FA_ISA {
+namespace {
+
+// The values of anchor_value(). A grid's four columns are computed at once.
+template <class Real>
+FA_INLINE void read_anchor(const CandidatesParams<Real>& params, int64_t image,
+                           const Candidate& candidate, int frame, int columns, Real* out) {
+  const Grid& grid = params.grid;
+  if (columns != 4 || grid.num_levels == 0 || grid.clip) {
+    for (int column = 0; column < columns; ++column) {
+      out[column] = anchor_value(params, image, candidate, frame, column);
+    }
+    return;
+  }
+  using Two = VectorOf<double, 16>::type;
+  using Rounded = typename VectorOf<Real, 2 * sizeof(Real)>::type;
+  const GridLevel& level = grid.levels[candidate.level];
+  const double* cell = grid.cell(level, candidate.site, frame);
+  const Two shift{level.shift(candidate.site, 0), level.shift(candidate.site, 1)};
+  const Two first{cell[0], cell[1]}, second{cell[2], cell[3]};
+  store(out, __builtin_convertvector(first + shift, Rounded));
+  store(out + 2, __builtin_convertvector(grid.is_position(2) ? second + shift : second, Rounded));
+}
+
+}  // namespace
 
 template <class Real>
 std::vector<Selection<Real>> select_candidates(const CandidatesParams<Real>& params, int64_t image,
@@ -38,73 +63,85 @@ std::vector<Selection<Real>> select_candidates(const CandidatesParams<Real>& par
 
 template <class Real>
 void Decoder<Real>::decode(const Key<Real>* keys, int64_t count, Ranked<Real>& ranked) {
-  // So many candidates' deltas are prefetched at once, to overlap their cache misses.
-  constexpr int64_t kChunk = 64;
-  Candidate candidates[kChunk];
-  for (; count > 0; keys += kChunk, count -= kChunk) {
-    const int64_t size = std::min(kChunk, count);
-    for (int64_t i = 0; i < size; ++i) {
-      const Candidate& candidate = candidates[i] = locate(params_, key_index(keys[i]));
-      const MapView& view = params_.levels[candidate.level].deltas;
-      const int64_t bytes = view.dtype == DType::Float32 ? 4 : view.dtype == DType::Float64 ? 8 : 2;
-      const char* first = view.as<char>() + delta_offset(params_, image_, candidate, 0) * bytes;
-      for (int side = 0; side < 4; ++side) {
-        __builtin_prefetch(first + side * params_.coding.bins * view.channel_stride * bytes);
-      }
-    }
-    for (int64_t first = 0; first < size; first += kLanes<Real>) {
-      decode_vector(keys + first, candidates + first, std::min<int64_t>(kLanes<Real>, size - first),
-                    ranked);
-    }
+  const int64_t chunk = params_.coding.bins <= 32 ? kChunk : kLanes<Real>;
+  for (int64_t first = 0; first < count; first += chunk) {
+    decode_chunk(keys + first, std::min(chunk, count - first), ranked);
   }
 }
 
+// Each step runs over the whole chunk, as a vector that is read just after its lanes were written
+// must wait for them.
 template <class Real>
-void Decoder<Real>::decode_vector(const Key<Real>* keys, const Candidate* candidates, int64_t count,
-                                  Ranked<Real>& ranked) {
+void Decoder<Real>::decode_chunk(const Key<Real>* keys, int64_t count, Ranked<Real>& ranked) {
   using V = Vec<Real>;
   constexpr int lanes = kLanes<Real>;
-  const int frames = params_.frames, channels = 4 * params_.coding.bins;
-  const int columns = form_columns(params_.coding.form);
-  const int64_t width = 4 * frames;
-  Real* deltas = spare_.reserve((channels + width) * lanes);  // [channel, lane]
-  Real* tubes = deltas + channels * lanes;                    // [lane, frame, 4]
-  Real anchors[kMaxFormColumns][lanes] = {};
-  if (count < lanes) std::fill_n(deltas, channels * lanes, Real(0));
+  const CandidatesParams<Real>& params = params_;
+  const int frames = params.frames, channels = 4 * params.coding.bins;
+  const int64_t image = image_, width = 4 * frames, padded = divide_up(count, lanes) * lanes;
 
-  uint32_t stays = first_lanes<Real>(count);
+  Candidate candidates[kChunk];
+  for (int64_t i = 0; i < count; ++i) candidates[i] = locate(params, key_index(keys[i]));
+
+  Real* const boxes = ranked.boxes.data() + ranked.size * width;
+  Real* const deltas = spare_.reserve(channels * padded);  // [channel, candidate]
+  const int columns = form_columns(params.coding.form);
+  Real anchors[kChunk * kMaxFormColumns];  // [candidate, column]
+  int64_t offsets[kChunk];
+  std::fill(anchors + count * columns, anchors + padded * columns, Real(0));
+  for (int c = 0; count < padded && c < channels; ++c)
+    store(deltas + (c + 1) * padded - lanes, V{});
+
+  uint64_t stays = ~uint64_t(0) >> (kChunk - count);
   for (int frame = 0; frame < frames; ++frame) {
-    for (int i = 0; i < count; ++i) {
-      const MapView view = params_.levels[candidates[i].level].deltas;
-      const int64_t offset = delta_offset(params_, image_, candidates[i], frame);
-      for (int channel = 0; channel < channels; channel += 4) {
-        for (int c = channel; c < channel + 4; ++c) {
-          deltas[c * lanes + i] = view.real<Real>(offset + c * view.channel_stride);
+    for (int64_t i = 0; i < count; ++i) {
+      const MapView& view = params.levels[candidates[i].level].deltas;
+      const int64_t bytes = element_bytes(view);
+      const int64_t step = params.coding.bins * view.channel_stride * bytes;
+      offsets[i] = delta_offset(params, image, candidates[i], frame);
+      for (int side = 0; side < 4; ++side) {
+        __builtin_prefetch(view.as<char>() + offsets[i] * bytes + side * step);
+      }
+      read_anchor(params, image, candidates[i], frame, columns, anchors + i * columns);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      const MapView& view = params.levels[candidates[i].level].deltas;
+      const int64_t stride = view.channel_stride, first = offsets[i];
+      if (channels == 4 && holds<Real>(view)) {
+        for (int c = 0; c < 4; ++c) deltas[c * padded + i] = view.as<Real>()[first + c * stride];
+      } else {
+        for (int c = 0; c < channels; ++c) {
+          deltas[c * padded + i] = view.real<Real>(first + c * stride);
         }
       }
-#pragma GCC unroll 6
-      for (int column = 0; column < kMaxFormColumns; ++column) {
-        if (column >= columns) break;
-        anchors[column][i] = anchor_value(params_, image_, candidates[i], frame, column);
-      }
     }
-    Box<V> box = decode_box<V>(
-        params_.coding, [&](int channel) { return load(deltas + channel * lanes); },
-        [&](int column) { return load(anchors[column]); });
-    stays &= mask_bits(params_.rules.apply(box, size_));
-    store_boxes<Real>([&](int i) { return tubes + i * width + 4 * frame; }, box);
+
+    for (int64_t first = 0; first < count; first += lanes) {
+      Box<V> box = decode_box<V>(
+          params.coding, [&](int channel) { return load(deltas + channel * padded + first); },
+          Columns(anchors, columns, [first](int i) { return first + i; }));
+      stays &= ~(uint64_t(~mask_bits(params.rules.apply(box, size_)) & first_lanes<Real>(lanes))
+                 << first);
+      Real unused[4];
+      store_boxes<Real>(
+          [&](int i) {
+            return first + i < count ? boxes + (first + i) * width + 4 * frame : unused;
+          },
+          box);
+    }
   }
 
-  int64_t row = ranked.size;
-  for_each_bit(stays, [&](int i) {
-    ranked.keys[row] = keys[i];
-    if (groups_ != Scope::Image) ranked.groups[row] = candidates[i].group(groups_);
-    for (int64_t at = 0; at < width; at += 4) {
-      memcpy(&ranked.boxes[row * width + at], tubes + i * width + at, sizeof(Box<Real>));
+  int64_t size = 0;
+  Key<Real>* const kept_keys = ranked.keys.data() + ranked.size;
+  int64_t* const groups = groups_ == Scope::Image ? nullptr : ranked.groups.data() + ranked.size;
+  for_each_bit(stays, [&, scope = groups_](int i) FA_BODY {
+    kept_keys[size] = keys[i];
+    if (groups) groups[size] = candidates[i].group(scope);
+    for (int64_t at = 0; size < i && at < width; at += 4) {
+      memcpy(boxes + size * width + at, boxes + i * width + at, sizeof(Box<Real>));
     }
-    ++row;
+    ++size;
   });
-  ranked.size = row;
+  ranked.size += size;
 }
 
 FA_INSTANTIATE(select_candidates);

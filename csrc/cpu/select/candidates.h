@@ -39,8 +39,10 @@ class Decoder {
   void decode(const Key<Real>* keys, int64_t count, Ranked<Real>& ranked);
 
  private:
-  void decode_vector(const Key<Real>* keys, const Candidate* candidates, int64_t count,
-                     Ranked<Real>& ranked);
+  // So many candidates' inputs are fetched at once, to overlap their cache misses.
+  static constexpr int64_t kChunk = 64;
+
+  void decode_chunk(const Key<Real>* keys, int64_t count, Ranked<Real>& ranked);
 
   const CandidatesParams<Real>& params_;
   const int64_t image_;

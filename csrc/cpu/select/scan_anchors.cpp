@@ -18,7 +18,7 @@ template <class Real>
 class AnchorScanner {
   using V = Vec<Real>;
   static constexpr int lanes = kLanes<Real>;
-  static constexpr int64_t kTile = 1024;
+  static constexpr int64_t kTile = 4096;
   static constexpr int kPlanes = 8;  // read at once, so that the processor fetches as many ahead
 
  public:
@@ -62,9 +62,11 @@ class AnchorScanner {
  private:
   void scan(Line rest) {
     const bool by_rows = scores_.channel_stride == 1 && foreground_.size() >= lanes;
+    const bool planes = rest.score_stride == 1 && holds<Real>(scores_);
     // Rows are read again when they are scored, so a tile of them should stay in the cache.
-    const int64_t height =
-        by_rows ? std::clamp<int64_t>(8192 / classes_ / 32 * 32, 32, 256) : kTile;
+    const int64_t height = by_rows  ? std::clamp<int64_t>(8192 / classes_ / 32 * 32, 32, 256)
+                           : planes ? kTile
+                                    : kTile / 4;
     while (rest.size > 0) {
       tile_ = rest;
       tile_.size = std::min(rest.size, height);
@@ -185,23 +187,35 @@ class AnchorScanner {
 
   // For any other layout, and fastest where each class is a plane.
   void scan_planes() {
-    Real peaks[kTile + lanes], spare[kPlanes][kTile];
+    Real peaks[kTile + lanes];
     const int64_t size = tile_.size, stride = tile_.score_stride;
     const auto plane = [&](int64_t c) { return tile_.scores + c * scores_.channel_stride; };
     std::fill_n(peaks, size + lanes, -infinity<Real>());
     scores_read_ += size * num_labels_;
+    // Near the end of these planes' tile, the start of the next planes' is fetched.
+    constexpr int kLine = 64 / sizeof(Real), kAhead = 12 * kLine;
+    const int64_t next_planes = kPlanes * scores_.channel_stride + kAhead - size;
+    const bool in_place = stride == 1 && holds<Real>(scores_);
+    Real* const spare = in_place ? nullptr : widened_.reserve(kPlanes * size);
     for (int64_t first = 0; first < num_labels_; first += kPlanes) {
       const Real* in[kPlanes];
       for (int i = 0; i < kPlanes; ++i) {
-        in[i] = first + i < num_labels_
-                    ? read_run(scores_, plane(labels_[first + i]), stride, size, spare[i])
-                    : in[0];
+        in[i] = first + i < num_labels_ ? read_run(scores_, plane(labels_[first + i]), stride, size,
+                                                   in_place ? nullptr : spare + i * size)
+                                        : in[0];
       }
       int64_t at = 0;
-      for (; at + lanes <= size; at += lanes) {
-        V peak = load(peaks + at);
-        for (const Real* values : in) peak = max_of(load(values + at), peak);
-        store(peaks + at, peak);
+      for (; at + kLine <= size; at += kLine) {
+        V peak[kLine / lanes];
+        for (int v = 0; v < kLine / lanes; ++v) peak[v] = load(peaks + at + v * lanes);
+        const int64_t ahead = at + kAhead < size ? kAhead : next_planes;
+        for (const Real* values : in) {
+          __builtin_prefetch(values + at + ahead);
+          for (int v = 0; v < kLine / lanes; ++v) {
+            peak[v] = max_of(load(values + at + v * lanes), peak[v]);
+          }
+        }
+        for (int v = 0; v < kLine / lanes; ++v) store(peaks + at + v * lanes, peak[v]);
       }
       for (; at < size; ++at) {
         for (const Real* values : in) peaks[at] = max_of(values[at], peaks[at]);
@@ -213,7 +227,7 @@ class AnchorScanner {
           mask_bits(load(peaks + at) >= load(bounds_ + at)) & first_lanes<Real>(size - at);
       if (live == 0) continue;
       const int64_t count = std::min<int64_t>(lanes, size - at);
-      if (count == lanes && stride == 1 && holds<Real>(scores_)) {
+      if (count == lanes && in_place) {
         for_each_needed([&](int64_t c) { values_[c] = load(scores_.as<Real>() + plane(c) + at); });
       } else {
         for_each_needed([&](int64_t c) {
@@ -245,9 +259,12 @@ class AnchorScanner {
     const bool has_factor = scoring.factor_mode != FactorMode::None;
     const V factor = has_factor ? gather<Real>([&](int i) { return factors_[place(i)]; }) : V{};
 
+    const V bound = gather<Real>([&](int i) { return bounds_[place(i)]; });
     BestClass<V> best;
     for (int64_t i = 0; scoring.best_class && i < num_labels_; ++i) {
-      best.add(labels_[i], values[labels_[i]]);
+      // A value below the bound is not the best, and most classes are below it in every lane.
+      const V value = values[labels_[i]];
+      if (mask_bits(value >= bound) & live) best.add(labels_[i], value);
     }
     // From here on, a softmax's values are its weights.
     Softmax<V> total{};
@@ -275,7 +292,6 @@ class AnchorScanner {
       });
     };
     if (scoring.best_class) return offer(best.value, [&](int i) { return int32_t(best.label[i]); });
-    const V bound = gather<Real>([&](int i) { return bounds_[place(i)]; });
     for (int64_t i = 0; i < num_labels_; ++i) {
       const int32_t c = labels_[i];
       if (is_softmax || (mask_bits(values[c] >= bound) & live)) {

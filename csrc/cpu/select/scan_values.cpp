@@ -74,6 +74,24 @@ struct Hits {
     }
   }
 
+  // Writes the places of the hits, and returns how many. Most masks have one or two, and those take
+  // no branch. One more place may be written.
+  FA_INLINE int64_t list(uint32_t* places) const {
+    uint32_t* end = places;
+    for (int i = 0; i < count; ++i) {
+      uint32_t mask = masks[i];
+      const uint32_t start = starts[i];
+      do {
+        end[0] = start + __builtin_ctz(mask);
+        mask &= mask - 1;
+        end[1] = start + __builtin_ctz(mask | 1u << 31);
+        end += 1 + (mask != 0);
+        mask &= mask - 1;
+      } while (mask != 0);
+    }
+    return end - places;
+  }
+
   // `floors(at)` gives a vector: the floors of the values from `at` on.
   template <class Real, class Floors>
   FA_INLINE Hits(const Real* values, int64_t size, Floors floors) {
@@ -81,8 +99,7 @@ struct Hits {
     const auto reach = [&](int64_t at) { return mask_bits(load(values + at) >= floors(at)); };
     int64_t start = 0;
     for (; start + kWord <= size; start += kWord) {
-      __builtin_prefetch(values + start + 512);
-      __builtin_prefetch(values + start + 528);
+      prefetch_ahead(values + start, kWord);
       uint32_t mask = 0;
 #pragma GCC unroll 16
       for (int i = 0; i < kWord; i += lanes) mask |= reach(start + i) << i;
@@ -168,9 +185,11 @@ class ValueScanner {
     Scratch<Key<Real>> sample(share_.size() / gap + 1);
     int64_t size = 0, next = gap / 2;
     const Buffer scores = level_.scores;
+    const int64_t bytes = element_bytes(scores);
     const bool filters = filters_;
     for_each_own_run([&](const Axis& run, int64_t offset, int64_t index) {
       for (; next < run.size; next += gap) {
+        __builtin_prefetch(scores.as<char>() + (offset + (next + 48 * gap) * run.stride) * bytes);
         const Real value = scores.real<Real>(offset + next * run.stride);
         sample[size] = make_key(value, uint32_t(size));
         size += value == value && (!filters || allows(uint32_t(index + next * run.step)));
@@ -211,22 +230,21 @@ class ValueScanner {
       if (hits.count == 0) continue;
       const bool all_pass = !filters_ && (floor > threshold.certain || !scoring_.ranks_by_logit());
       if (all_pass && hits.cover(size)) {
-        selection.offer_run(values, size, base, step);
-        continue;
-      }
-      const auto offer_if = [&](auto passes) {
+        selection.take(size,
+                       [=](int64_t i) { return make_key(values[i], base + uint32_t(i) * step); });
+      } else if (all_pass) {
+        uint32_t places[kTile + 1];
+        selection.take(hits.list(places), [&places, values, base, step](int64_t i) {
+          return make_key(values[int32_t(places[i])], base + places[i] * step);
+        });
+      } else {
         selection.offer(std::min<int64_t>(size, hits.count * kWord), [&](auto add) {
           hits.for_each([&](uint32_t at) FA_BODY {
             const uint32_t own = base + at * step;
-            if (passes(values[at], own)) add(make_key(values[at], own));
+            if (threshold.passes(scoring_, values[at]) && (!filters_ || allows(own))) {
+              add(make_key(values[at], own));
+            }
           });
-        });
-      };
-      if (all_pass) {
-        offer_if([](Real, uint32_t) { return true; });
-      } else {
-        offer_if([&](Real value, uint32_t own) {
-          return threshold.passes(scoring_, value) && (!filters_ || allows(own));
         });
       }
     }

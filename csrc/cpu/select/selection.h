@@ -40,12 +40,13 @@ class Selection {
     size_ = end - keys();
   }
 
-  // Takes values whose indices are evenly spaced, in a loop that the compiler vectorises. Any that
-  // are worse than the cutoff go with the next cut.
-  FA_INLINE void offer_run(const Real* values, int64_t count, uint32_t index, uint32_t step) {
+  // Takes key(0) ... key(count - 1), in a loop that the compiler vectorises. Any that are worse
+  // than the cutoff go with the next cut.
+  template <class KeyAt>
+  FA_INLINE void take(int64_t count, KeyAt key) {
     if (size_ + count > room_) make_room(count);
     Key<Real>* end = keys() + size_;
-    for (int64_t i = 0; i < count; ++i, index += step) end[i] = make_key(values[i], index);
+    for (int64_t i = 0; i < count; ++i) end[i] = key(i);
     size_ += count;
   }
 
@@ -102,7 +103,9 @@ Selection<Real> join(std::vector<Selection<Real>> selections) {
   for (const Selection<Real>& selection : selections) total += selection.size();
   Selection<Real> all;
   all.reserve(total);
-  for (const Selection<Real>& selection : selections) all.offer_all(selection);
+  for (const Selection<Real>& selection : selections) {
+    all.take(selection.size(), [keys = selection.keys()](int64_t i) { return keys[i]; });
+  }
   return all;
 }
 

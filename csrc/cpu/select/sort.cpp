@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/common/simd.h"
+
 namespace fastanchors::FA_ISA {
 namespace {
 
@@ -55,6 +57,30 @@ void sort_by_digits(AnyKey* keys, int64_t count, AnyKey* spare, AnyKey low, int 
   if (Passes % 2) std::copy_n(keys, count, spare);
 }
 
+// Moves the keys below `pivot` to the front, and returns how many there are.
+template <class AnyKey>
+int64_t partition(AnyKey* keys, int64_t count, AnyKey pivot, bool few_are_below) {
+  int64_t smaller = 0, i = 0;
+  if constexpr (sizeof(AnyKey) == 8 && kLanes<uint64_t> > 2) {
+    for (; few_are_below && i + 64 <= count; i += 64) {
+      uint64_t below = 0;
+#pragma GCC unroll 16
+      for (int at = 0; at < 64; at += kLanes<uint64_t>) {
+        below |= uint64_t(mask_bits(load(keys + i + at) < pivot)) << at;
+      }
+      for_each_bit(below, [&](int at) { std::swap(keys[i + at], keys[smaller++]); });
+    }
+  }
+#pragma GCC unroll 4
+  for (; i < count; ++i) {
+    const AnyKey key = keys[i];
+    keys[i] = keys[smaller];
+    keys[smaller] = key;
+    smaller += key < pivot;
+  }
+  return smaller;
+}
+
 }  // namespace
 
 // Only the leading bits that tell most keys apart are radix sorted. The few runs that share those
@@ -103,15 +129,7 @@ void partition_best(AnyKey* keys, int64_t count, int64_t k) {
     for (int64_t i = 0; i < kSample; ++i) sample[i] = keys[i * step + step / 2];
     sort_few(sample, kSample);
     const int64_t rank = k * kSample / count + (2 * k < count ? 1 : -1);
-    const AnyKey pivot = sample[rank];
-    int64_t smaller = 0;
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; ++i) {
-      const AnyKey key = keys[i];
-      keys[i] = keys[smaller];
-      keys[smaller] = key;
-      smaller += key < pivot;
-    }
+    const int64_t smaller = partition(keys, count, sample[rank], 3 * rank < kSample);
     if (k <= smaller) {
       count = smaller;
     } else {

@@ -39,6 +39,7 @@ class TreeGreedy {
       kept[count++] = uint32_t(members_.row(i));
     }
     runtime.count("greedy: tree");
+    runtime.count("greedy: frames passed over", passed_over_);
     runtime.count("overlaps", overlaps_ * geometry_.frames);
     runtime.count("bounds", bounds_);
     return count;
