@@ -14,7 +14,7 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import torch
@@ -56,10 +56,25 @@ class Part(NamedTuple):
     needs: tuple[Need, ...]
 
     def obstacle(self, host: Any) -> str | None:
+        for name in getattr(type(host), "_own_methods", ()):
+            if name in host.__dict__:
+                return _clashes(host, name)
         for need in self.needs:
             if reason := need(host):
                 return reason
         return None
+
+
+def _outliving_restore(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A user who wraps a bound method still holds it after ``restore``. It then is the stock one."""
+    name = method.__name__
+
+    @functools.wraps(method)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        chosen = method if isinstance(self, Accelerated) else getattr(type(self), name, method)
+        return chosen(self, *args, **kwargs)
+
+    return wrapper
 
 
 class Accelerated:
@@ -76,6 +91,23 @@ class Accelerated:
     parts: ClassVar[tuple[Part, ...]]
     saved_as_stock: ClassVar[bool] = False
     _joined: ClassVar["tuple[type, type[Accelerated]] | None"] = None
+
+    _own_names: ClassVar[tuple[str, ...]] = ()
+    _own_methods: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls._joined:
+            return
+        for name, value in list(vars(cls).items()):
+            if isinstance(value, FunctionType) and not name.startswith("__"):
+                setattr(cls, name, _outliving_restore(value))
+        ours = {
+            name for base in cls.__mro__ if issubclass(base, Accelerated) for name in vars(base)
+        }
+        added = sorted(ours - set(dir(getattr(cls, "stock", object))))
+        cls._own_names = tuple([name for name in added if not name.startswith("__")])
+        cls._own_methods = tuple([name for name in cls._own_names if callable(getattr(cls, name))])
 
     if TYPE_CHECKING:  # the attributes come from the framework's class, which has no type stubs
 
@@ -105,6 +137,16 @@ class Accelerated:
 def is_exporting() -> bool:
     """A trace or an ONNX export records the framework's own code, which is written for it."""
     return torch.jit.is_tracing() or torch.onnx.is_in_onnx_export()
+
+
+def name_clash(host: Any, accelerated: type[Accelerated]) -> str | None:
+    """An object that has a use of its own for one of the subclass's names keeps its class."""
+    names = () if isinstance(host, Accelerated) else accelerated._own_names
+    return next((_clashes(host, name) for name in names if hasattr(host, name)), None)
+
+
+def _clashes(host: Any, name: str) -> str:
+    return f"{original_class(host).__name__}.{name} has a name that the accelerated class needs"
 
 
 def take_over(host: Any, accelerated: Any) -> None:
@@ -166,6 +208,8 @@ def member(path: str, types: tuple[type, ...], *methods: str) -> Need:
                 return "Every module has a global hook"
             if found._compiled_call_impl is not None:
                 return f"{name} is compiled"
+            if type(found).__call__ is not torch.nn.Module.__call__:
+                return f"{name}.__call__ has been replaced in its class"
         return _replaced_method(found, kind, methods, name)
 
     return need
@@ -239,7 +283,9 @@ def _replaced_method(found: Any, kind: type, methods: tuple[str, ...], name: str
         # Looking at the method gives torch.compile a guard on it.
         if not callable(getattr(found, method)) or method in found.__dict__:
             return f"{name}.{method} has been replaced"
-        if not is_original(getattr(kind, method), method):
+        # After accelerate, a patch of type(model) lands on the accelerated class.
+        owners = (kind, type(found)) if isinstance(found, Accelerated) else (kind,)
+        if not all([is_original(getattr(owner, method), method) for owner in owners]):
             return f"{name}.{method} has been replaced in its class"
     return None
 

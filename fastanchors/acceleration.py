@@ -40,16 +40,21 @@ def accelerate(model: Model) -> Model:
     Raises:
         TypeError: nothing in the model can be taken over. It is left as it was.
     """
-    hosts = list(_frameworks.hosts(model))
-    obstacles = [(host, part.obstacle(host)) for _, host, kind in hosts for part in kind.parts]
+    hosts = [
+        (host, kind, _takeover.name_clash(host, kind)) for _, host, kind in _frameworks.hosts(model)
+    ]
+    obstacles = [
+        (host, clash or part.obstacle(host)) for host, kind, clash in hosts for part in kind.parts
+    ]
     if all([reason for _, reason in obstacles]):
         reasons = "; ".join(dict.fromkeys([str(reason) for _, reason in obstacles]))
         known = f"it holds no known detector of {', '.join(_frameworks.MODULES)}"
         raise TypeError(
             f"nothing in this {type(model).__name__} can be taken over: {reasons or known}"
         )
-    for _, host, accelerated in hosts:
-        _takeover.take_over(host, accelerated)
+    for host, accelerated, clash in hosts:
+        if not clash:
+            _takeover.take_over(host, accelerated)
     for host, reason in obstacles:
         if reason:
             _takeover.warn_once(host, reason)
@@ -69,6 +74,6 @@ def acceleration_report(model: nn.Module) -> list[PartStatus]:
     for name, host, accelerated in _frameworks.hosts(model):
         idle = "" if isinstance(host, _takeover.Accelerated) else "accelerate has not been called"
         for part in accelerated.parts:
-            reason = part.obstacle(host) or idle
+            reason = _takeover.name_clash(host, accelerated) or part.obstacle(host) or idle
             rows.append(PartStatus(name, part.name, not reason, reason))
     return rows

@@ -36,8 +36,12 @@ def decode_boxes(
     """
     settings = coding_arguments(coding)
     anchors = checked_anchors(anchors, coding, frames)
-    plain = register.is_plain(_arguments.tensor(deltas, "deltas"), anchors)
-    op = ops._decode_boxes.default if plain else ops.decode_boxes.default
+    deltas = _rows(deltas, "deltas", coding.bins, frames)
+    op = (
+        ops._decode_boxes.default
+        if register.is_plain(deltas, anchors)
+        else ops.decode_boxes.default
+    )
     clip = () if image_sizes is None else _arguments.image_sizes(image_sizes)
     return op(deltas, anchors, *settings, *clip)
 
@@ -83,10 +87,18 @@ def encode_boxes(
     """
     settings = coding_arguments(coding)
     anchors = checked_anchors(anchors, coding, frames)
-    if register.is_plain(_arguments.tensor(boxes, "boxes"), anchors):
+    boxes = _rows(boxes, "boxes", 1, frames)
+    if register.is_plain(boxes, anchors):
         return ops._encode_boxes.default(boxes, anchors, *settings)
     _arguments.check_format(boxes, "boxes", "corners")
     return ops.encode_boxes.default(boxes, anchors, *settings)
+
+
+def _rows(values: Tensor, name: str, bins: int, frames: int | None) -> Tensor:
+    """An empty vector is no rows."""
+    if _arguments.tensor(values, name).dim() == 1 and values.shape[0] == 0:
+        return values.view(0, 4 * bins * _arguments.frame_count(frames))
+    return values
 
 
 @register.shapes(
@@ -133,9 +145,17 @@ def _register_decoder(op: Any, backward_op: Any, width: int, in_torch: register.
         @staticmethod
         def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
             deltas, anchors, _ = ctx.saved_tensors
-            if torch.is_grad_enabled() or _arguments.is_transformed():
+            if _arguments.is_transformed():
                 pull = torch.func.vjp(lambda d, a: formula(d, a, ctx.given), deltas, anchors)[1]
                 return *pull(grad), None, None
+            if torch.is_grad_enabled():  # torch.func would refuse a checkpoint's hooks here
+                # Aliases keep the two apart, should one be computed from the other.
+                inputs = [
+                    x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+                    for x in (deltas, anchors)
+                ]
+                result = formula(inputs[0], inputs[1], ctx.given)
+                return *torch.autograd.grad(result, inputs, grad, create_graph=True), None, None
             wanted = ctx.needs_input_grad[1]
             of_deltas, of_items = backward_op(grad, wanted, deltas, anchors, *ctx.given.values())
             of_anchors = of_items.sum(2).sum_to_size(anchors.shape) if wanted else None

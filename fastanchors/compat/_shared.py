@@ -11,12 +11,15 @@ from fastanchors import BoxCoding, _arguments
 
 def floating(boxes: Tensor) -> Tensor:
     """Boxes of whole pixels may come in an integer dtype."""
-    return boxes if boxes.is_floating_point() else boxes.float()
+    return boxes if boxes.is_floating_point() else boxes.to(torch.float32)
 
 
-def fixed_limit(limit: int, scores: Sequence[Tensor]) -> int:
-    """``limit`` for a result of fixed shape. A huge one becomes the number of scores."""
-    return limit if limit <= 10_000 else min(limit, sum([level[0].numel() for level in scores]))
+def fixed_limit(limit: int | None, scores: Sequence[Tensor]) -> int:
+    """``limit`` for a result of fixed shape. None or a huge one becomes the number of scores."""
+    if limit is not None and limit <= 10_000:
+        return limit
+    total = sum([level[0].numel() for level in scores])
+    return total if limit is None else min(limit, total)
 
 
 def output_limit(limit: int | None, scores: Sequence[Tensor]) -> int | None:

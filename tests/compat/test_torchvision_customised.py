@@ -261,3 +261,48 @@ def test_the_report_of_a_stock_model():
     rows = acceleration_report(nn.Sequential(detectors.build("faster_rcnn")))
     assert "model.0.roi_heads: matching: accelerate has not been called" in map(str, rows)
     assert str(rows[-1]).startswith("model.0.roi_heads.box_roi_pool: pooling: ")
+
+
+@pytest.mark.parametrize(("path", "method"), [("", "postprocess_detections"), ("head", "__call__")])
+def test_a_class_that_is_patched_after_accelerate(path, method, monkeypatch):
+    model, calls = accelerate(detectors.build("retinanet")), []
+    kind = type(part_of(model, path))
+    before = getattr(kind, method)
+    monkeypatch.setattr(kind, method, lambda *given: calls.append(1) or before(*given))
+    with pytest.warns(AccelerationWarning, match=f"{method} has been replaced in its class"):
+        model(detectors.images())
+    assert calls
+
+
+class OwnLosses(detection.RetinaNet):
+    def _losses(self, *_):
+        return "mine"
+
+
+def test_a_name_that_the_accelerated_class_has_too():
+    stock, with_layer = detectors.build("retinanet"), detectors.build("retinanet")
+    with_layer.parts = nn.Identity()
+    for name, model in (("_losses", of_class(OwnLosses)), ("parts", with_layer)):
+        with pytest.warns(AccelerationWarning, match=f"{name} has a name"):
+            accelerate(nn.ModuleList([model, detectors.build("ssd")]))
+        assert_same_outcome(outcome(model), outcome(stock))
+    assert isinstance(with_layer.parts, nn.Identity)
+    later = accelerate(detectors.build("retinanet"))
+    later._features = torch.ones(1)
+    with pytest.warns(AccelerationWarning, match="_features has a name"):
+        assert_same_outcome(outcome(later), outcome(stock))
+
+
+def test_a_wrapped_method_outlives_restore():
+    model = accelerate(detectors.build("faster_rcnn"))
+    given("postprocess_detections")(model.roi_heads)
+    images = detectors.images()
+    assert_same_detections(restore(model)(images), detectors.build("faster_rcnn")(images))
+
+
+@pytest.mark.parametrize("name", ["faster_rcnn", "retinanet"])
+def test_one_images_results_can_be_written_to(name):
+    first, second = accelerate(detectors.build(name))(detectors.images())
+    loss = second["scores"].square().sum()
+    first["scores"].mul_(2)
+    loss.backward()

@@ -161,3 +161,9 @@ def test_padding_names_what_is_in_its_way():
         Padded(model)(images)
     with pytest.raises(TypeError, match="keypoint_head"):
         Padded(accelerate(detectors.build("keypoint_rcnn")))(images)
+
+
+def test_padded_results_without_a_cap():
+    stock, model = sparse("retinanet")
+    stock.detections_per_img = model.detections_per_img = None
+    assert_same_detections(unpadded(Padded(model)(detectors.images())), stock(detectors.images()))

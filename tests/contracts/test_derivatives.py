@@ -74,7 +74,13 @@ def dual(function, x):
         return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x.cos()))).tangent
 
 
+def twice_with_hooks(function, x):
+    with torch.autograd.graph.save_on_cpu():
+        return twice(function, x)
+
+
 WAYS = {
+    "twice with hooks": twice_with_hooks,
     "backward": through_backward,
     "twice": twice,
     "dual": dual,

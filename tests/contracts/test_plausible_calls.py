@@ -11,6 +11,7 @@ from torchvision import tv_tensors
 import fastanchors as fa
 from fastanchors import AnchorGrid, BoxCoding
 from fastanchors.compat import detect_and_track, detectron, retinaface, ssd
+from fastanchors.compat.torchvision import BoxCoder
 
 from ..support import scenes
 from ..support.parity import assert_identical, run
@@ -205,6 +206,8 @@ def test_a_setting_that_changes_in_place():
         (lambda b: fa.decode_boxes(BOXES, b, BoxCoding.ssd()), "CXCYWH"),
         (lambda b: fa.decode_points(BOXES, b, CODING), "XYXY"),
         (lambda b: fa.detections(SCORES[None], BOXES[None], b, CODING, **PLAIN), "XYXY"),
+        (lambda b: BoxCoder((1, 1, 1, 1)).encode([b], [BOXES]), "XYXY"),
+        (lambda b: BoxCoder((1, 1, 1, 1)).encode_single(b.to(torch.int32), BOXES), "XYXY"),
         (lambda b: ssd.jaccard(b, BOXES), "XYXY"),
         (lambda b: ssd.point_form(b), "CXCYWH"),
         (lambda b: detectron.bbox_transform(b, BOXES), "XYXY"),
@@ -251,6 +254,8 @@ def test_an_empty_vector_is_no_boxes(device):
     assert_identical(fa.batched_nms(none, none, none, 0.5), none.long())
     assert_identical(fa.nms(none, none, 0.5), none.long())
     assert_identical(fa.assign_levels(none), none.long())
+    assert fa.encode_boxes(none, none, CODING).shape == (0, 4)
+    assert fa.decode_boxes(none, none, CODING).shape == (0, 4)
     assert fa.match_anchors(BOXES.to(device), none, 0.5)[0].tolist() == [-1, -1]
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torchvision.models.detection import _utils
 
 from fastanchors import BoxCoding, decode_boxes, encode_boxes
+from fastanchors._arguments import check_format
 from fastanchors._takeover import is_exporting
 from fastanchors.coding import AnchorForm
 
@@ -17,6 +18,12 @@ from .._shared import floating
 
 class BoxCoder(_utils.BoxCoder):
     """torchvision's ``BoxCoder``, but half-precision inputs give float32 results."""
+
+    def encode(self, reference_boxes: list[Tensor], proposals: list[Tensor]) -> list[Tensor]:
+        """Each image's deltas."""
+        for boxes in (*reference_boxes, *proposals):
+            check_format(boxes, "boxes", "corners")
+        return super().encode(reference_boxes, proposals)
 
     def encode_single(self, reference_boxes: Tensor, proposals: Tensor) -> Tensor:
         """The ``[P, 4]`` deltas that lead from ``proposals`` to ``reference_boxes``."""
@@ -36,6 +43,8 @@ class BoxCoder(_utils.BoxCoder):
             return super().decode(rel_codes, boxes)
         if not isinstance(boxes, (list, tuple)):
             raise TypeError(f"boxes must be a list of tensors, got {type(boxes).__name__}")
+        for table in boxes:
+            check_format(table, "boxes", "corners")
         joined = boxes[0] if len(boxes) == 1 else torch.cat(boxes)
         rows = rel_codes.reshape(len(joined), -1) if len(joined) else rel_codes.flatten(1)
         return self.decode_single(rows, joined).unflatten(1, (rows.shape[1] // 4, 4))

@@ -14,7 +14,7 @@ from fastanchors._arguments import working_dtype
 from fastanchors._takeover import Accelerated, Part, functions, is_original, own, setting
 
 from .._shared import fixed_limit, floating, output_limit
-from . import needs
+from . import needs, whole
 from .anchors import check_head, corner_anchors, for_detection
 from .coder import coding_of
 from .matching import match, matched, require_finite, sampler_labels
@@ -243,12 +243,21 @@ class AcceleratedRoIHeads(Accelerated, RoIHeads):
                     image_shapes,
                 )
             ]
-        found = [image for batch in batches for image in batch.per_image()]
-        return (
-            [image.boxes.to(proposals[0].dtype) for image in found],  # they are pooled from, too
-            [image.scores for image in found],
-            [image.labels for image in found],
-        )
+        dtype = proposals[0].dtype  # the boxes are pooled from, too
+        found = [
+            image
+            for each in batches
+            for image in whole.cut(
+                each.counts.tolist(),
+                boxes=each.boxes.to(dtype),
+                scores=each.scores,
+                labels=each.labels,
+            )
+        ]
+        boxes, scores, labels = [
+            [image[key] for image in found] for key in ("boxes", "scores", "labels")
+        ]
+        return boxes, scores, labels
 
     def detect(
         self,

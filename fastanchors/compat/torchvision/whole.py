@@ -101,9 +101,14 @@ def padded(found: Detections, batch: ImageList, images: Sequence[Tensor]) -> Pad
 def cut(counts: Sequence[int], **fields: Sequence[Tensor] | Tensor) -> list[dict[str, Tensor]]:
     """torchvision's results: each image's real rows."""
     return [
-        {name: field[image].narrow(0, 0, count) for name, field in fields.items()}
+        {name: _own(field[image].narrow(0, 0, count)) for name, field in fields.items()}
         for image, count in enumerate(counts)
     ]
+
+
+def _own(rows: Tensor) -> Tensor:
+    """Autograd would take a write to one image's view for a write to all."""
+    return rows.clone() if rows.requires_grad else rows
 
 
 def _vector(numbers: Any, like: Tensor) -> Tensor:
