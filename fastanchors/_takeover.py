@@ -66,7 +66,7 @@ class Part(NamedTuple):
 
 
 def _outliving_restore(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A user who wraps a bound method still holds it after ``restore``. It then is the stock one."""
+    """A user who wraps a bound method still holds it after ``restore``. It is then stock code."""
     name = method.__name__
 
     @functools.wraps(method)
