@@ -31,17 +31,27 @@ struct Destination {
     return dtype == DType::Float64 ? 8 : dtype == DType::Float32 ? 4 : 2;
   }
 
+  // Calls body(write), where write(offset, value) stores one value. A loop in `body` then asks for
+  // the dtype only once.
+  template <class Body>
+  FA_INLINE void with_writer(Body body) const {
+    uint16_t* const halves = at<uint16_t>(0);
+    if (dtype == DType::Float32) {
+      body([out = at<float>(0)](int64_t i, auto value) { out[i] = float(value); });
+    } else if (dtype == DType::Float64) {
+      body([out = at<double>(0)](int64_t i, auto value) { out[i] = value; });
+    } else if (dtype == DType::Float16) {
+      body([=](int64_t i, auto value) { halves[i] = narrow_float16(float(value)); });
+    } else {
+      body([=](int64_t i, auto value) { halves[i] = narrow_bfloat16(float(value)); });
+    }
+  }
+
   template <class Real>
   FA_INLINE void write(int64_t offset, const Real* values, int64_t count) const {
-    if (dtype == DType::Float32) {
-      for (int64_t i = 0; i < count; ++i) at<float>(offset)[i] = float(values[i]);
-    } else if (dtype == DType::Float64) {
-      for (int64_t i = 0; i < count; ++i) at<double>(offset)[i] = values[i];
-    } else if (dtype == DType::Float16) {
-      for (int64_t i = 0; i < count; ++i) at<uint16_t>(offset)[i] = narrow_float16(values[i]);
-    } else {
-      for (int64_t i = 0; i < count; ++i) at<uint16_t>(offset)[i] = narrow_bfloat16(values[i]);
-    }
+    with_writer([=](auto write_one) {
+      for (int64_t i = 0; i < count; ++i) write_one(offset + i, values[i]);
+    });
   }
 
   template <class Stored>

@@ -2,57 +2,110 @@
 #include "core/roi_align.h"
 #include "cuda/kernels.h"
 #include "cuda/launch.cuh"
+#include "cuda/reader.cuh"
 #include "cuda/threads.cuh"
 
 namespace fastanchors::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kChannels = 64;  // of a task
-constexpr int kBins = 64;      // of a side in the table, and of the values that wait to be written
-constexpr int kTaps = 512;     // of a side in the table
+constexpr int kEach = 8;    // channels of a thread, which share the cost of each tap
+constexpr int kGroups = 8;  // threads whose channels interleave
+constexpr int kChunk = kEach * kGroups;
+constexpr int kChannels = 2 * kChunk;  // of a task
+constexpr int kBins = 64;              // of a side in the table
+constexpr int kTaps = 512;             // of a side in the table
 
-template <class Real>
+// A bin's taps are read `Together`, with no branch between them, so that their loads overlap. Spare
+// places repeat a line, with weight 0.
+template <class Real, int Together>
 struct TapTable {
-  int32_t counts[kBins], lines[kTaps];
+  int32_t counts[kBins];
+  int64_t offsets[kTaps];  // of the lines in the map
   Real weights[kTaps];
 
-  // Each bin has `room` places. Returns whether they were enough.
-  FA_DEVICE bool fill(const SampledSide<Real>& side, int bin, int room) {
-    int count = 0;
-    side.for_each_tap(bin, [&](int32_t line, Real weight) {
-      if (count < room) lines[bin * room + count] = line, weights[bin * room + count] = weight;
-      ++count;
-    });
-    counts[bin] = count;
-    return count <= room;
+  // A warp fills it, with an equal share for each bin. False if this lane's did not fit.
+  FA_DEVICE bool fill(const SampledSide<Real>& side, int bins, int64_t stride) {
+    if (bins > kBins) return false;
+    const int room = kTaps / bins / Together * Together;
+    for (int bin = lane_id(); bin < bins; bin += kWarp) {
+      int count = 0;
+      const auto add = [&](int64_t offset, Real weight) {
+        const int at = count++ * bins + bin;
+        if (count <= room) offsets[at] = offset, weights[at] = weight;
+      };
+      side.for_each_tap(bin, [&](int32_t line, Real weight) { add(line * stride, weight); });
+      if (count > room) return false;
+      while (count % Together != 0) add(offsets[bin], 0);
+      counts[bin] = count;
+    }
+    return true;
   }
 
   template <class Visit>
-  FA_DEVICE void for_each_tap(int bin, int room, Visit visit) const {
-    const int end = bin * room + counts[bin];
-    for (int i = bin * room; i < end; ++i) visit(lines[i], weights[i]);
+  FA_DEVICE void for_each_tap(int bin, int bins, Visit visit) const {
+    const int end = counts[bin] * bins;
+#pragma unroll 1
+    for (int at = bin; at < end;) {
+#pragma unroll
+      for (int i = 0; i < Together; ++i, at += bins) visit(offsets[at], weights[at]);
+    }
   }
 };
 
 template <class Real>
 struct Shared {
-  TapTable<Real> down, across;
-  Real values[kChannels][kBins + 1];
+  Source source;
+  Region<Real> region;
+  TapTable<Real, 1> down;
+  TapTable<Real, sizeof(Real) == 4 ? 4 : 1> across;  // doubles leave no registers for more
 };
 
-// `down(visit)` and `across(visit)` give a bin's taps, and `pixel(offset)` reads the map.
+// `down(visit)` and `across(visit)` give a bin's taps. `pixel(offset, i)` reads channel i there.
 template <class Real, class Down, class Across, class Pixel>
-FA_DEVICE Real pool_bin(const FeatureView& map, Down down, Across across, Pixel pixel) {
-  Real bin = 0;
-  down([&](int32_t y, Real row_weight) {
-    Real sum = 0;
-    across([&](int32_t x, Real weight) {
-      sum = sum + weight * pixel(y * map.y_stride + x * map.x_stride);
+FA_DEVICE void pool_bin(Real (&bin)[kEach], Down down, Across across, Pixel pixel) {
+  down([&](int64_t row, Real row_weight) {
+    Real sums[kEach] = {};
+    across([&](int64_t column, Real weight) {
+      // A spare tap adds 0 even to an infinite pixel. A `?:` here would become a branch.
+      const BitsOf<Real> keep = BitsOf<Real>(0) - (weight != 0);
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) {
+        const Real product = weight * pixel(row + column, i);
+        sums[i] = sums[i] + bit_cast<Real>(bit_cast<BitsOf<Real>>(product) & keep);
+      }
     });
-    bin = bin + row_weight * sum;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) bin[i] = bin[i] + row_weight * sums[i];
   });
-  return bin;
+}
+
+// One bin of every `kGroups`th channel from `channel` on. `tabled` says that the tables are whole.
+template <class Real>
+FA_DEVICE void pool_channels(const RoiAlignParams<Real>& params, bool tabled, int32_t frame,
+                             int64_t channel, int count, uint32_t bin, Real (&values)[kEach]) {
+  const Shared<Real>& shared = block_shared<Shared<Real>>();
+  const FeatureView& map = params.maps[shared.source.level];
+  const int bins_y = params.pooling.bins_y, bins_x = params.pooling.bins_x;
+  const int y = int(bin / bins_x), x = int(bin - uint32_t(y) * bins_x);
+  const int64_t plane = map.plane(shared.source.image, channel, frame);
+  const int64_t step = kGroups * map.channel_stride;
+  const auto down = [&](auto visit) { shared.down.for_each_tap(y, bins_y, visit); };
+  const auto across = [&](auto visit) { shared.across.for_each_tap(x, bins_x, visit); };
+  const auto place = [&](int i) { return lesser(i, count - 1) * step; };
+  if (tabled) {
+    return with_reader<Real>(map, plane, [&](auto read) {
+      pool_bin(values, down, across, [&](int64_t at, int i) { return read(at + place(i)); });
+    });
+  }
+  const auto any = [&](int64_t at, int i) { return map.real<Real>(plane + at + place(i)); };
+  const auto afresh = [](const SampledSide<Real>& side, int index, int64_t stride) {
+    return [&side, index, stride](auto visit) {
+      side.for_each_tap(index, [&](int32_t line, Real weight) { visit(line * stride, weight); });
+    };
+  };
+  pool_bin(values, afresh(shared.region.y, y, map.y_stride),
+           afresh(shared.region.x, x, map.x_stride), any);
 }
 
 template <class Real>
@@ -60,58 +113,48 @@ FA_DEVICE void pool_task(const RoiAlignParams<Real>& params, int64_t box, int32_
                          int64_t first_channel) {
   Shared<Real>& shared = block_shared<Shared<Real>>();
   const Pooling<Real>& pooling = params.pooling;
-  const Source source = pooling.source(box);
-  const auto region = source.exists() ? pooling.region(box, frame, source.level) : Region<Real>{};
-  const FeatureView& map = params.maps[greater(source.level, 0)];
-  const int bins_y = pooling.bins_y, bins_x = pooling.bins_x;
-  const int room_y = kTaps / bins_y, room_x = kTaps / bins_x;
-
-  bool fits = bins_y <= kBins && bins_x <= kBins;
-  if (const int bin = threadIdx.x % kBins; fits && region.is_sampled()) {
-    if (threadIdx.x / kBins == 0 && bin < bins_y) fits = shared.down.fill(region.y, bin, room_y);
-    if (threadIdx.x / kBins == 1 && bin < bins_x) fits = shared.across.fill(region.x, bin, room_x);
+  bool fits = true;
+  if (warp_id() < 2) {
+    const Source source = pooling.source(box);
+    const auto region = source.exists() ? pooling.region(box, frame, source.level) : Region<Real>{};
+    if (threadIdx.x == 0) shared.source = source, shared.region = region;
+    if (region.is_sampled()) {
+      const FeatureView& map = params.maps[source.level];
+      fits = warp_id() == 0 ? shared.down.fill(region.y, pooling.bins_y, map.y_stride)
+                            : shared.across.fill(region.x, pooling.bins_x, map.x_stride);
+    }
   }
-  const bool tabled = !__syncthreads_or(!fits);
+  const bool tabled = !__syncthreads_or(!fits), sampled = shared.region.is_sampled();
 
+  // Neighbouring threads read neighbouring values, in either layout.
+  const bool by_channel = sampled && params.maps[shared.source.level].channel_stride == 1;
   const int channels = int(lesser(pooling.channels - first_channel, kChannels));
-  for (int64_t first_bin = 0; first_bin < pooling.bins(); first_bin += kBins) {
-    const int bins = int(lesser(pooling.bins() - first_bin, kBins));
-    // Neighbouring threads read neighbouring values, in either layout.
-    const bool by_channel = map.channel_stride == 1;
-    for (int i = threadIdx.x; i < channels * bins; i += kThreads) {
-      const int inner = by_channel ? channels : bins, slow = i / inner, fast = i - slow * inner;
-      const int channel = by_channel ? fast : slow, place = by_channel ? slow : fast;
-      const uint32_t bin = uint32_t(first_bin) + place;
-      const int y = int(bin / bins_x), x = int(bin % bins_x);
-      Real value = 0;
-      if (region.is_sampled()) {
-        const int64_t plane = map.plane(source.image, first_channel + channel, frame);
-        const auto down = [&](auto visit) { shared.down.for_each_tap(y, room_y, visit); };
-        const auto across = [&](auto visit) { shared.across.for_each_tap(x, room_x, visit); };
-        const auto any = [&](int64_t at) { return map.real<Real>(plane + at); };
-        if (!tabled) {
-          value = pool_bin<Real>(
-              map, [&](auto visit) { region.y.for_each_tap(y, visit); },
-              [&](auto visit) { region.x.for_each_tap(x, visit); }, any);
-        } else if (map.dtype == DType::Float32) {
-          const float* pixels = map.as<float>() + plane;
-          value = pool_bin<Real>(map, down, across, [&](int64_t at) { return Real(pixels[at]); });
-        } else {
-          value = pool_bin<Real>(map, down, across, any);
+  const int groups = ceil_div(channels, kChunk) * kGroups;
+  const int64_t plane = pooling.frames * pooling.bins();
+  constexpr int kBinsAtOnce = 1 << 20;  // so that an item's number fits an int
+  for (int64_t first_bin = 0; first_bin < pooling.bins(); first_bin += kBinsAtOnce) {
+    const int bins = int(lesser(pooling.bins() - first_bin, kBinsAtOnce));
+    for (int item = threadIdx.x; item < groups * bins; item += kThreads) {
+      const int rest = by_channel ? item / kGroups : item, outer = rest / bins;
+      const int group = by_channel ? outer * kGroups + item % kGroups : outer;
+      const int channel = group / kGroups * kChunk + group % kGroups;
+      if (channel >= channels) continue;
+      const int count = lesser(ceil_div(channels - channel, kGroups), kEach);
+      const uint32_t bin = uint32_t(first_bin) + (rest - outer * bins);
+      Real values[kEach] = {};
+      if (sampled)
+        pool_channels(params, tabled, frame, first_channel + channel, count, bin, values);
+      const int64_t at =
+          (box * pooling.channels + first_channel + channel) * plane + frame * pooling.bins() + bin;
+      params.out.with_writer([&](auto write) {
+#pragma unroll
+        for (int i = 0; i < kEach; ++i) {
+          if (i < count) write(at + i * kGroups * plane, values[i]);
         }
-      }
-      shared.values[channel][place] = value;
+      });
     }
-    __syncthreads();
-    for (int i = threadIdx.x; i < channels * bins; i += kThreads) {
-      const int channel = i / bins, place = i - channel * bins;
-      const int64_t plane =
-          (box * pooling.channels + first_channel + channel) * pooling.frames + frame;
-      params.out.write(plane * pooling.bins() + first_bin + place, &shared.values[channel][place],
-                       1);
-    }
-    __syncthreads();
   }
+  __syncthreads();
 }
 
 template <class Real>

@@ -3,15 +3,16 @@
 #include "core/roi_align.h"
 #include "cuda/elementwise.cuh"
 #include "cuda/kernels.h"
+#include "cuda/reader.cuh"
 
 namespace fastanchors::cuda {
 namespace {
 
 constexpr int kSide = 16;  // of a block's tile of pixels
 constexpr int kThreads = kSide * kSide;
-constexpr int kBins = 32;  // of a side whose weights are in shared memory at once
-template <class Real>
-constexpr int kChannels = 128 / sizeof(Real);
+constexpr int kWarps = kThreads / kWarp;
+constexpr int kBins = kWarp / 2;  // along each side of a piece
+constexpr int kChannels = 16;     // of a task
 
 // A region's map, and the lines that it may have taps on.
 struct Reach {
@@ -52,83 +53,161 @@ struct Tile {
   int64_t first_channel;
 };
 
+// Some of a region's bins, usually all, as they fall on the tile. Index 0 is for y, and 1 for x.
 template <class Real>
-struct Shared {
-  Real down[kBins][kSide], across[kBins][kSide];  // each bin's weight on each line of the tile
-  uint32_t reaching[kThreads / kWarp];
+struct Piece {
+  int32_t box, first_y, first_x;
+  int64_t offset;                 // of its first bin in the gradient
+  Real weights[2][kBins][kSide];  // of each bin on each line
+  uint32_t bins_on[2][kSide];     // bit i: whether bin i has a tap on the line
 };
 
 template <class Real>
-FA_DEVICE void weigh(const SampledSide<Real>& side, int32_t bin, int32_t first_line,
-                     Real* weights) {
-  for (int i = 0; i < kSide; ++i) weights[i] = 0;
-  side.for_each_tap(bin, [&](int32_t line, Real weight) {
-    if (line >= first_line && line - first_line < kSide) weights[line - first_line] = weight;
-  });
-}
+struct Shared {
+  Tile tile;  // here, to leave the registers to the sums
+  Piece<Real> pieces[kWarps];
+  uint32_t reaching[kWarps];
+};
 
-// Bit i tells whether bin i has a tap on the line.
+// The sums of one thread's pixel. Pieces wait until each warp has one to prepare.
 template <class Real>
-FA_DEVICE uint32_t bins_on(const Real (&weights)[kBins][kSide], int bins, int line) {
-  uint32_t bits = 0;
-  for (int i = 0; i < bins; ++i) bits |= uint32_t(weights[i][line] != 0) << i;
-  return bits;
-}
+class Pixel {
+ public:
+  FA_DEVICE Pixel(const RoiAlignBackwardParams<Real>& params, const Tile& tile)
+      : params_(params),
+        tile_(tile),
+        channels_(int(lesser(params.pooling.channels - tile.first_channel, kChannels))) {}
 
-template <class Real>
-FA_DEVICE void add_region(const RoiAlignBackwardParams<Real>& params, const Tile& tile, int64_t box,
-                          int channels, Real (&sums)[kChannels<Real>]) {
-  Shared<Real>& shared = block_shared<Shared<Real>>();
-  const Pooling<Real>& pooling = params.pooling;
-  const FeatureView& grad = params.grad;
-  const int y = threadIdx.x / kSide, x = threadIdx.x % kSide;
-  // Bins are added row by row, so a row that takes several rounds goes alone.
-  const int rows_at_once = pooling.bins_x <= kBins ? kBins : 1;
-  for (int first_y = 0; first_y < pooling.bins_y; first_y += rows_at_once) {
-    for (int first_x = 0; first_x < pooling.bins_x; first_x += kBins) {
-      const int rows = lesser(pooling.bins_y - first_y, rows_at_once);
-      const int columns = lesser(pooling.bins_x - first_x, kBins);
-      if (const bool down = warp_id() == 0; warp_id() < 2 && lane_id() < (down ? rows : columns)) {
-        const Region<Real> region = pooling.region(box, tile.frame, tile.level);
-        if (down) weigh(region.y, first_y + lane_id(), tile.top, shared.down[lane_id()]);
-        if (!down) weigh(region.x, first_x + lane_id(), tile.left, shared.across[lane_id()]);
+  // The whole block calls this and `finish`.
+  FA_DEVICE void add(int32_t box) {
+    const Pooling<Real>& pooling = params_.pooling;
+    for (int32_t y = 0, x = 0; y < pooling.bins_y;) {
+      if (threadIdx.x == waiting_++ * kWarp) {
+        Piece<Real>& piece = block_shared<Shared<Real>>().pieces[warp_id()];
+        piece.box = box, piece.first_y = y, piece.first_x = x;
       }
-      __syncthreads();
-      const uint32_t across = bins_on(shared.across, columns, x);
-      for (uint32_t down = bins_on(shared.down, rows, y); down != 0; down &= down - 1) {
-        for (uint32_t rest = across; rest != 0; rest &= rest - 1) {
-          const int row = __ffs(down) - 1, column = __ffs(rest) - 1;
-          const Real weight = shared.down[row][y] * shared.across[column][x];
-          const int64_t at = grad.plane(box, tile.first_channel, tile.frame) +
-                             (first_y + row) * grad.y_stride + (first_x + column) * grad.x_stride;
-          const auto add = [&](auto value) {
-#pragma unroll
-            for (int i = 0; i < kChannels<Real>; ++i) {
-              if (i < channels) sums[i] = sums[i] + weight * value(at + i * grad.channel_stride);
-            }
-          };
-          if (grad.dtype == DType::Float32) {
-            add([&](int64_t offset) { return Real(grad.as<float>()[offset]); });
-          } else {
-            add([&](int64_t offset) { return grad.real<Real>(offset); });
-          }
-        }
-      }
-      __syncthreads();
+      if (waiting_ == kWarps) add_waiting();
+      if ((x += kBins) >= pooling.bins_x) x = 0, y += rows_of_piece();
     }
   }
-}
+
+  FA_DEVICE void finish() {
+    if (waiting_ > 0) add_waiting();
+    const int64_t y = int64_t(tile_.top) + row(), x = int64_t(tile_.left) + column();
+    const auto& level = params_.pooling.levels[tile_.level];
+    if (y >= level.height || x >= level.width) return;
+    const FeatureView map = params_.map(tile_.level);
+    Real* out = params_.out + params_.starts[tile_.level] + y * map.y_stride + x * map.x_stride +
+                map.plane(tile_.image, tile_.first_channel, tile_.frame);
+    constexpr int kWide = 16 / sizeof(Real);
+    if (params_.channels_last && params_.pooling.channels % kWide == 0) {
+      struct alignas(16) Wide {
+        Real values[kWide];
+      };
+#pragma unroll
+      for (int i = 0; i < kChannels; i += kWide) {
+        Wide wide;
+#pragma unroll
+        for (int j = 0; j < kWide; ++j) wide.values[j] = sums_[i + j];
+        if (i < channels_) *reinterpret_cast<Wide*>(out + i) = wide;
+      }
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kChannels; ++i) {
+      if (i < channels_) out[i * map.channel_stride] = sums_[i];
+    }
+  }
+
+ private:
+  // A warp has 4 rows of 8 pixels, which fewer regions reach than 2 rows of 16.
+  static FA_DEVICE int row() { return warp_id() / 2 * 4 + lane_id() / 8; }
+  static FA_DEVICE int column() { return warp_id() % 2 * 8 + lane_id() % 8; }
+
+  // Bins are added row by row, so a row that takes several pieces shares none.
+  FA_DEVICE int rows_of_piece() const { return params_.pooling.bins_x <= kBins ? kBins : 1; }
+
+  // Half of the warp takes each side.
+  FA_DEVICE void prepare(Piece<Real>& piece) const {
+    static_assert(kBins == kSide);
+    __syncwarp();
+    const Pooling<Real>& pooling = params_.pooling;
+    const FeatureView& grad = params_.grad;
+    const int axis = lane_id() / kBins, mine = lane_id() % kBins;
+    const int bins = axis ? lesser(pooling.bins_x - piece.first_x, kBins)
+                          : lesser(pooling.bins_y - piece.first_y, rows_of_piece());
+    if (mine < bins) {
+      const Region<Real> region = pooling.region(piece.box, tile_.frame, tile_.level);
+      const SampledSide<Real> side{
+          axis ? region.x.start : region.y.start, axis ? region.x.bin_size : region.y.bin_size,
+          axis ? region.x.samples : region.y.samples, axis ? region.x.lines : region.y.lines};
+      const int32_t first = axis ? tile_.left : tile_.top;
+      Real* weights = piece.weights[axis][mine];
+      for (int i = 0; i < kSide; ++i) weights[i] = 0;
+      side.for_each_tap((axis ? piece.first_x : piece.first_y) + mine,
+                        [&](int32_t line, Real weight) {
+                          if (line >= first && line - first < kSide) weights[line - first] = weight;
+                        });
+    }
+    __syncwarp();
+    uint32_t bits = 0;
+    for (int i = 0; i < bins; ++i) bits |= uint32_t(piece.weights[axis][i][mine] != 0) << i;
+    piece.bins_on[axis][mine] = bits;
+    if (lane_id() == 0) {
+      piece.offset = grad.plane(piece.box, tile_.first_channel, tile_.frame) +
+                     piece.first_y * grad.y_stride + piece.first_x * grad.x_stride;
+    }
+  }
+
+  FA_DEVICE void add_bin(int64_t offset, Real weight) {
+    const FeatureView& grad = params_.grad;
+    with_reader<Real>(grad, offset, [&](auto read) {
+      const auto add_up_to = [&](int channels) {
+        int64_t at = 0;
+#pragma unroll
+        for (int i = 0; i < kChannels; ++i, at += grad.channel_stride) {
+          if (i < channels) sums_[i] = sums_[i] + weight * read(at);
+        }
+      };
+      channels_ == kChannels ? add_up_to(kChannels) : add_up_to(channels_);
+    });
+  }
+
+  FA_DEVICE void add_waiting() {
+    Shared<Real>& shared = block_shared<Shared<Real>>();
+    if (threadIdx.x < waiting_ * kWarp) prepare(shared.pieces[warp_id()]);
+    __syncthreads();
+    for (uint32_t i = 0; i < waiting_; ++i) {
+      const Piece<Real>& piece = shared.pieces[i];
+      const uint32_t across = piece.bins_on[1][column()];
+      uint32_t down = across != 0 ? piece.bins_on[0][row()] : 0;
+      for (uint32_t rest = across; down != 0;) {
+        const int y = __ffs(down) - 1, x = __ffs(rest) - 1;
+        add_bin(piece.offset + y * params_.grad.y_stride + x * params_.grad.x_stride,
+                piece.weights[0][y][row()] * piece.weights[1][x][column()]);
+        if ((rest &= rest - 1) == 0) rest = across, down &= down - 1;
+      }
+    }
+    __syncthreads();
+    waiting_ = 0;
+  }
+
+  const RoiAlignBackwardParams<Real>& params_;
+  const Tile& tile_;
+  const int channels_;
+  uint32_t waiting_ = 0;
+  Real sums_[kChannels] = {};
+};
 
 template <class Real>
 FA_DEVICE void fill_tile(const RoiAlignBackwardParams<Real>& params, const Reach* reaches,
                          const Tile& tile) {
   Shared<Real>& shared = block_shared<Shared<Real>>();
   const Pooling<Real>& pooling = params.pooling;
-  const int channels = int(lesser(pooling.channels - tile.first_channel, kChannels<Real>));
   const bool numbered = pooling.image_numbers.data != nullptr;
   const int64_t begin = numbered ? 0 : tile.image * pooling.rows;
   const int64_t end = numbered ? pooling.num_boxes() : begin + pooling.rows;
-  Real sums[kChannels<Real>] = {};
+  Pixel<Real> pixel(params, tile);
   for (int64_t first = begin; first < end; first += kThreads) {
     bool near = false;
     if (first + threadIdx.x < end) {
@@ -141,34 +220,26 @@ FA_DEVICE void fill_tile(const RoiAlignBackwardParams<Real>& params, const Reach
     const uint32_t votes = __ballot_sync(kAllLanes, near);
     if (lane_id() == 0) shared.reaching[warp_id()] = votes;
     __syncthreads();
-    for (int warp = 0; warp < kThreads / kWarp; ++warp) {
+#pragma unroll 1
+    for (int warp = 0; warp < kWarps; ++warp) {
       for (uint32_t bits = shared.reaching[warp]; bits != 0; bits &= bits - 1) {
-        add_region(params, tile, first + warp * kWarp + __ffs(bits) - 1, channels, sums);
+        pixel.add(int32_t(first) + warp * kWarp + __ffs(bits) - 1);
       }
     }
   }
-  const int64_t y = int64_t(tile.top) + threadIdx.x / kSide,
-                x = int64_t(tile.left) + threadIdx.x % kSide;
-  if (y >= pooling.levels[tile.level].height || x >= pooling.levels[tile.level].width) return;
-  const FeatureView map = params.map(tile.level);
-  Real* out = params.out + params.starts[tile.level] + y * map.y_stride + x * map.x_stride +
-              map.plane(tile.image, tile.first_channel, tile.frame);
-#pragma unroll
-  for (int i = 0; i < kChannels<Real>; ++i) {
-    if (i < channels) out[i * map.channel_stride] = sums[i];
-  }
+  pixel.finish();
 }
 
 template <class Real>
 FA_INLINE int64_t tasks_of(const Pooling<Real>& pooling, int level) {
   const int64_t height = pooling.levels[level].height, width = pooling.levels[level].width;
   if (height == 0 || width == 0) return 0;
-  return pooling.images * pooling.frames * ceil_div(pooling.channels, kChannels<Real>) *
+  return pooling.images * pooling.frames * ceil_div(pooling.channels, kChannels) *
          ceil_div(height, kSide) * ceil_div(width, kSide);
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 3 : 2)
     roi_align_backward_kernel(const __grid_constant__ RoiAlignBackwardParams<Real> params,
                               const Reach* reaches, int64_t tasks) {
   const Pooling<Real>& pooling = params.pooling;
@@ -184,10 +255,14 @@ __global__ void __launch_bounds__(kThreads, 2)
     };
     tile.left = int32_t(kSide * digit(ceil_div<int64_t>(pooling.levels[tile.level].width, kSide)));
     tile.top = int32_t(kSide * digit(ceil_div<int64_t>(pooling.levels[tile.level].height, kSide)));
-    tile.first_channel = kChannels<Real> * digit(ceil_div(pooling.channels, kChannels<Real>));
+    tile.first_channel = kChannels * digit(ceil_div(pooling.channels, kChannels));
     tile.frame = int32_t(digit(pooling.frames));
     tile.image = int32_t(rest);
-    fill_tile(params, reaches, tile);
+    Tile& shared = block_shared<Shared<Real>>().tile;
+    if (threadIdx.x == 0) shared = tile;
+    __syncthreads();
+    fill_tile(params, reaches, shared);
+    __syncthreads();
   }
 }
 

@@ -75,7 +75,7 @@ def test_equals_torchvision(device, aligned, sampling_ratio):
 
 
 # One box has a window of its own and thirty share one; the channels fill blocks, or do not.
-@pytest.mark.parametrize(("channels", "count"), [(2, 1), (3, 30), (32, 1), (37, 30), (288, 2)])
+@pytest.mark.parametrize(("channels", "count"), [(2, 1), (3, 30), (32, 1), (37, 30), (100, 2), (288, 2)])
 def test_layouts(device, channels, count):
     features, boxes = pyramid(2, channels), scene(2, count)
     check_exactly(device, "roi_align", features, boxes, (3, 2), STRIDES, levels=RULE)
@@ -99,7 +99,7 @@ def test_samples_that_lie_far_apart(device):
     assert_close(actual, gradients(reference.roi_align, features, boxes, 3, 4, sampling_ratio=2))
 
 
-@pytest.mark.parametrize(("size", "width"), [((2, 70), 112), ((70, 2), 112), ((1, 60), 2400)])
+@pytest.mark.parametrize(("size", "width"), [((2, 70), 112), ((70, 2), 112), ((20, 3), 112), ((1, 60), 2400)])
 def test_many_bins_and_taps(device, size, width):
     features, boxes = pyramid(1, 2, image=(80, width))[:1], torch.tensor([[3.0, 5, width, 70]])
     check_exactly(device, "roi_align", features, boxes, size, 4)
@@ -108,11 +108,11 @@ def test_many_bins_and_taps(device, size, width):
 
 
 def test_features_keep_their_dtype(device):
-    features, boxes = pyramid(2, 34), scene(2, 4)
-    features[0] = features[0] * 2.0 ** torch.arange(-26.0, 25, 1.5).view(34, 1, 1)
+    features, boxes = pyramid(2, 68), scene(2, 4)
+    features[0] = features[0] * 2.0 ** torch.arange(-26.0, 25, 0.75).view(68, 1, 1)
     check_dtypes(device, "roi_align", features, boxes, 2, STRIDES, levels=RULE)
     for dtype in (torch.float16, torch.bfloat16):
-        half = to_device([channels_last(level.to(dtype)) for level in pyramid(2, 34)], device)
+        half = to_device([channels_last(level.to(dtype)) for level in pyramid(2, 68)], device)
         assert (
             check_exactly(
                 device, "roi_align", to_device(half, boxes.device), boxes, 2, STRIDES
@@ -158,6 +158,12 @@ def test_bad_rows_give_zeros_and_no_gradient(device):
     grad = torch.zeros_like(pooled)
     grad[1:8] = math.nan
     assert not any(level.any() for level in torch.autograd.grad(pooled, leaves, grad))
+
+
+def test_an_infinite_pixel_spoils_only_the_bins_that_weigh_it(device):
+    level, box = torch.ones(1, 4, 4, 4), torch.tensor([[0.0, 0, 4, 4]])
+    level[..., 1, 1] = math.inf
+    assert_identical(check(device, "roi_align", level, box, 4, 1), level)
 
 
 @pytest.mark.parametrize("reach", [1e4, 1e9, 1e30, 3e38])
