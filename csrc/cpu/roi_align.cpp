@@ -78,10 +78,7 @@ struct Forward {
       pixels = {map.as<Real>() + plane, map.y_stride, map.x_stride, Width * map.channel_stride};
     } else {
       Real* copy = scratch.window.reserve(window.pixels() * Width);
-      for_each_run(window, map, [&](int64_t offset, int64_t pixel, int64_t length) {
-        read_blocks<Width>(map, plane + offset, int(channels.size()), length, copy + pixel * Width,
-                           scratch.spare);
-      });
+      read_window<Width>(window, map, plane, int(channels.size()), copy, scratch.spare);
       pixels = {copy, int64_t(window.columns.count) * Width, Width, 0};
     }
     const int64_t blocks = divide_up(channels.size(), Width), bins = pooling.bins();

@@ -61,11 +61,11 @@ struct Backward {
     if (!window.in_place) {
       pixels = {scratch.window.reserve(window.pixels() * Width),
                 int64_t(window.columns.count) * Width, Width};
-      for_each_run(window, map, [&](int64_t offset, int64_t pixel, int64_t length) {
-        Real* to = pixels.data + pixel * Width;
-        if (untouched) return void(std::fill_n(to, length * Width, Real(0)));
-        read_blocks<Width>(map, plane + offset, channels, length, to, scratch.spare);
-      });
+      if (untouched) {
+        std::fill_n(pixels.data, window.pixels() * Width, Real(0));
+      } else {
+        read_window<Width>(window, map, plane, channels, pixels.data, scratch.spare);
+      }
     }
     for (int64_t i = window.regions.begin; i < window.regions.end; ++i) {
       const int64_t offset = params.grad.plane(plan.regions[i].box, first, window.frame);

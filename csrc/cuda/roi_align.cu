@@ -58,7 +58,7 @@ struct Shared {
   Source source;
   Region<Real> region;
   TapTable<Real, 1> down;
-  TapTable<Real, sizeof(Real) == 4 ? 4 : 1> across;  // doubles leave no registers for more
+  TapTable<Real, 4> across;
 };
 
 // `down(visit)` and `across(visit)` give a bin's taps. `pixel(offset, i)` reads channel i there.
@@ -158,7 +158,7 @@ FA_DEVICE void pool_task(const RoiAlignParams<Real>& params, int64_t box, int32_
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, sizeof(Real) == 4 ? 2 : 1)
     roi_align_kernel(const __grid_constant__ RoiAlignParams<Real> params, int64_t tasks) {
   const int64_t parts = ceil_div(params.pooling.channels, kChannels),
                 frames = params.pooling.frames;

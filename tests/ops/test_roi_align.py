@@ -75,7 +75,9 @@ def test_equals_torchvision(device, aligned, sampling_ratio):
 
 
 # One box has a window of its own and thirty share one; the channels fill blocks, or do not.
-@pytest.mark.parametrize(("channels", "count"), [(2, 1), (3, 30), (32, 1), (37, 30), (100, 2), (288, 2)])
+@pytest.mark.parametrize(
+    ("channels", "count"), [(2, 1), (3, 30), (32, 1), (37, 30), (100, 2), (288, 2)]
+)
 def test_layouts(device, channels, count):
     features, boxes = pyramid(2, channels), scene(2, count)
     check_exactly(device, "roi_align", features, boxes, (3, 2), STRIDES, levels=RULE)
@@ -91,7 +93,7 @@ def test_layouts(device, channels, count):
 
 
 def test_samples_that_lie_far_apart(device):
-    features, boxes = pyramid(1, 6, image=(400, 400))[:1], torch.tensor([[9.0, 5, 390, 380]] * 2)
+    features, boxes = pyramid(1, 9, image=(400, 400))[:1], torch.tensor([[9.0, 5, 390, 380]] * 2)
     check_layouts(device, "roi_align", features, boxes, 3, 4, sampling_ratio=2)
     actual = gradients(
         fastanchors.roi_align, *to_device((features, boxes), device), 3, 4, sampling_ratio=2
@@ -99,7 +101,9 @@ def test_samples_that_lie_far_apart(device):
     assert_close(actual, gradients(reference.roi_align, features, boxes, 3, 4, sampling_ratio=2))
 
 
-@pytest.mark.parametrize(("size", "width"), [((2, 70), 112), ((70, 2), 112), ((20, 3), 112), ((1, 60), 2400)])
+@pytest.mark.parametrize(
+    ("size", "width"), [((2, 70), 112), ((70, 2), 112), ((20, 3), 112), ((1, 60), 2400)]
+)
 def test_many_bins_and_taps(device, size, width):
     features, boxes = pyramid(1, 2, image=(80, width))[:1], torch.tensor([[3.0, 5, width, 70]])
     check_exactly(device, "roi_align", features, boxes, size, 4)
@@ -186,7 +190,7 @@ def test_padded_proposals_go_in_as_they_are(device):
 
 
 def test_a_tube_pools_each_frame_from_its_own_map(device):
-    features, tubes = pyramid(2, 5, 3), scene(2, 6, frames=3)
+    features, tubes = pyramid(2, 9, 3), scene(2, 6, frames=3)
     pooled = check_layouts(device, "roi_align", features, tubes, 2, STRIDES, levels=RULE)
     levels = (
         fastanchors.assign_levels(tubes, 2, 4, canonical_scale=24, canonical_level=3, frames=3) - 2

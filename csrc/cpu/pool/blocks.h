@@ -9,7 +9,7 @@ namespace fastanchors::FA_ISA {
 
 constexpr int kWideBlock = 32;
 // With so few channels, as in a mask, blocks of 1 waste less.
-constexpr int kFewChannels = 3;
+constexpr int kFewChannels = 6;
 
 template <class Real, int Width>
 struct Block {
@@ -123,6 +123,28 @@ FA_INLINE void for_each_run(const Window& window, const FeatureView& map, Visit 
   for (int64_t y = 0; y < window.rows.count; ++y) {
     for (int64_t x = 0; x < width; x += run) {
       visit(window.rows[y] * map.y_stride + window.columns[x] * map.x_stride, y * width + x, run);
+    }
+  }
+}
+
+// A window of the map's channels that start at `plane`, as blocks.
+template <int Width, class Real>
+void read_window(const Window& window, const FeatureView& map, int64_t plane, int channels,
+                 Real* out, Scratch<Real>& spare) {
+  if (window.columns.list.empty() || map.channel_stride == 1) {
+    return for_each_run(window, map, [&](int64_t offset, int64_t pixel, int64_t length) {
+      read_blocks<Width>(map, plane + offset, channels, length, out + pixel * Width, spare);
+    });
+  }
+  // Scattered columns are gathered plane by plane, so that the reads move forward in memory.
+  if (channels < Width) std::fill_n(out, window.pixels() * Width, Real(0));
+  for (int channel = 0; channel < channels; ++channel) {
+    Real* to = out + channel;
+    for (int64_t y = 0; y < window.rows.count; ++y) {
+      const int64_t row = plane + channel * map.channel_stride + window.rows[y] * map.y_stride;
+      for (const int32_t x : window.columns.list) {
+        *to = map.real<Real>(row + x * map.x_stride), to += Width;
+      }
     }
   }
 }

@@ -93,7 +93,7 @@ class AcceleratedMultiScaleRoIAlign(Accelerated, poolers.MultiScaleRoIAlign):
                 maps, image_shapes, self.canonical_scale, self.canonical_level
             )
             return found
-        height = image_shapes[0][0]
+        height: Any = image_shapes[0][0]
         for shape in image_shapes[1:]:
             height = torch.sym_max(height, shape[0])
         levels = [_octaves(height, level.shape[-2]) for level in maps]

@@ -12,7 +12,7 @@ OPS = ["roi_align", "_roi_align", "_roi_align_backward"]
 
 
 def valid_call(rng, name):
-    images, channels = int(rng.integers(1, 4)), pick(rng, 1, 2, 3, 5, 32, 37)
+    images, channels = int(rng.integers(1, 4)), pick(rng, 1, 2, 3, 9, 32, 37)
     frames, depth = draw.frames(rng), int(rng.integers(1, 4))
     shared = [images, channels, *pick(rng, [frames], [frames] if frames > 1 else [])]
     sides = rng.integers(1, 14, (depth, 2)).tolist()
