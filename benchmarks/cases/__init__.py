@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 import torch
 
@@ -11,6 +12,7 @@ from ..models import Family
 from ..peers import compiled, openvino, select_first
 from . import (
     anchors,
+    assigners,
     coder,
     engine,
     growth,
@@ -103,10 +105,14 @@ def _cuda_targets() -> Iterator[Case]:
     yield case("RoIAlign 512, backward", roi_align.backward, 512)
     for objects in (12, 200):
         yield case(f"match {objects} boxes", matching.match, objects)
+    for row in assigners.cases():
+        yield _aim(row, Target(1 if "loss" in row.name else 10))
 
 
 def _targets(settings: Settings) -> Iterator[Case]:
-    return _cpu_targets() if settings.device == "cpu" else _cuda_targets()
+    if settings.device != "cpu":
+        return _cuda_targets()
+    return chain(_cpu_targets(), assigners.cases())
 
 
 def _unkind() -> Iterator[Case]:

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "core/assigners/steps.h"
+#include "core/key.h"
 #include "cpu/common/parallel.h"
 #include "cpu/common/read.h"
 #include "cpu/kernels.h"
@@ -31,7 +32,13 @@ struct VectorTeam {
   static FA_INLINE int first_of(uint32_t lanes) { return __builtin_ctz(lanes); }
   static FA_INLINE Real lane(const V& values, int lane) { return values[lane]; }
   static FA_INLINE Real own(const V& values, int lane) { return values[lane]; }
-  static FA_INLINE Real least(V values) { return FA_ISA::least(values); }
+
+  template <int Step = kLanes / 2>
+  static FA_INLINE Real least(V values) {
+    values = min_of(values, gather([&](int lane) FA_BODY { return values[lane ^ Step]; }));
+    if constexpr (Step > 1) return least<Step / 2>(values);
+    return values[0];
+  }
 
   template <class Lane>
   static FA_INLINE V gather(Lane lane) {
@@ -101,28 +108,38 @@ struct VectorTeam {
     T* data() { return items; }
   };
 
-  // The best entries so far, in order. Only what comes before `worst` is inserted.
+  // The best entries so far that come before a ceiling, in order. Where one belongs cannot be
+  // predicted, so it passes through all places without a branch.
   struct Best {
-    Ranked entries[kMaxPicks], worst;
-    int capacity, size = 0;
+    Key<Real> keys[kMaxPicks], ceiling;
+    int capacity;
 
-    FA_INLINE Best(int capacity, Ranked ceiling) : worst(ceiling), capacity(capacity) {}
+    static FA_INLINE Key<Real> key_of(Ranked entry) { return make_key(-entry.cost, entry.index); }
 
-    FA_INLINE void insert(Ranked entry) {
-      int place = size < capacity ? size++ : size - 1;
-      for (; place > 0 && entry.before(entries[place - 1]); --place) {
-        entries[place] = entries[place - 1];
-      }
-      entries[place] = entry;
-      if (size == capacity) worst = entries[size - 1];
+    FA_INLINE Best(int capacity, Ranked limit) : ceiling(key_of(limit)), capacity(capacity) {
+      std::fill_n(keys, capacity, ceiling);
     }
 
-    FA_INLINE Real cost(int place) const { return entries[place].cost; }
-    FA_INLINE uint32_t index(int place) const { return entries[place].index; }
+    FA_INLINE void offer(Ranked entry) {
+      const Key<Real> key = key_of(entry);
+      Key<Real> moving = key;
+      for (int i = 0, count = capacity; i < count; ++i) {
+        const Key<Real> held = keys[i];
+        keys[i] = held < moving ? held : moving;
+        moving = held > key ? held : key;
+      }
+    }
+
+    FA_INLINE int size() const {
+      return capacity - int(std::count(keys, keys + capacity, ceiling));
+    }
+    FA_INLINE Real worst() const { return cost(capacity - 1); }
+    FA_INLINE Real cost(int place) const { return -key_value<Real>(keys[place]); }
+    FA_INLINE uint32_t index(int place) const { return key_index(keys[place]); }
 
     template <class Visit>
     FA_INLINE void for_each(Visit visit) const {
-      for (int place = 0; place < size; ++place) visit(place, index(place));
+      for (int place = 0, count = size(); place < count; ++place) visit(place, index(place));
     }
   };
 

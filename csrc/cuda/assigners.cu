@@ -111,26 +111,29 @@ struct WarpTeam {
   // The best entries so far, in the order of the lanes.
   struct Best {
     static_assert(kMaxPicks <= kWarp);
-    Ranked mine, worst;
-    int capacity, size = 0;
+    Ranked mine, last;
+    int capacity, count = 0;
 
     FA_DEVICE Best(int capacity, Ranked ceiling)
-        : mine(ceiling), worst(ceiling), capacity(capacity) {}
+        : mine(ceiling), last(ceiling), capacity(capacity) {}
 
-    FA_DEVICE void insert(Ranked entry) {
+    FA_DEVICE void offer(Ranked entry) {
+      if (!entry.before(last)) return;
       const auto up = [](uint32_t word) { return __shfl_up_sync(kAllLanes, word, 1); };
       const Ranked previous{shuffled(mine.cost, up), up(mine.index)};
       if (entry.before(mine)) mine = lane_id() > 0 && entry.before(previous) ? previous : entry;
-      size += size < capacity;
-      if (size == capacity) worst = {cost(size - 1), index(size - 1)};
+      count += count < capacity;
+      if (count == capacity) last = {cost(count - 1), index(count - 1)};
     }
 
+    FA_DEVICE int size() const { return count; }
+    FA_DEVICE Real worst() const { return last.cost; }
     FA_DEVICE Real cost(int place) const { return lane(mine.cost, place); }
     FA_DEVICE uint32_t index(int place) const { return lane(mine.index, place); }
 
     template <class Visit>
     FA_DEVICE void for_each(Visit visit) const {
-      WarpTeam::for_each(size, [&](int place) { visit(place, mine.index); });
+      WarpTeam::for_each(count, [&](int place) { visit(place, mine.index); });
     }
   };
 };

@@ -39,7 +39,8 @@ def match_task_aligned(
         scores: ``[P, C]`` or ``[N, P, C]``, in any memory layout.
         boxes: the objects' corners, ``[G, 4]`` or ``[N, G, 4]``.
         labels: their classes, ``[G]`` or ``[N, G]``. One outside ``[0, C)`` marks padding.
-        activation: ``sigmoid`` if the scores are logits, and ``none`` for probabilities.
+        activation: ``sigmoid`` if the scores are logits, and ``none`` for probabilities, which
+            are limited to [0, 1].
         rule: ``ultralytics`` ranks the points inside an object by complete IoU, and an anchor
             that is taken twice goes to the best overlap among all objects around it. ``tood`` is
             mmdetection's: it ranks all anchors by IoU and then drops those outside, and only the

@@ -8,10 +8,18 @@ from torch import Tensor
 
 from fastanchors import BoxCoding, _arguments
 
+MAX_PICKS = 32  # the largest top_k that the assigners take
+
 
 def floating(boxes: Tensor) -> Tensor:
     """Boxes of whole pixels may come in an integer dtype."""
     return boxes if boxes.is_floating_point() else boxes.to(torch.float32)
+
+
+def require_classes(labels: Tensor, scores: Tensor) -> None:
+    """An assigner would take such a label for padding. The check does not wait for a GPU."""
+    classes = scores.shape[-1]
+    torch._assert_async((labels < classes).all(), f"each label must be below the {classes} classes")
 
 
 def fixed_limit(limit: int | None, scores: Sequence[Tensor]) -> int:

@@ -43,7 +43,11 @@ def match_task_aligned(
             zones = _around(_centers(boxes), sides(boxes, False).clamp(min=min_size) * 0.5)
         inside = exists & _inside(points, zones, 1e-9 if ultralytics else 0.01)
         overlaps = _complete_iou(boxes, predicted) if ultralytics else _ious(predicted, boxes)
-        own = scores[:, classes].sigmoid() if activation == "sigmoid" else scores[:, classes]
+        own = (
+            scores[:, classes].sigmoid()
+            if activation == "sigmoid"
+            else scores[:, classes].clamp(0, 1)
+        )
         metrics = _power(own, alpha) * _power(overlaps, beta)
 
         eligible = (inside if ultralytics else exists) & (overlaps > 0) & (metrics > 0)

@@ -252,6 +252,7 @@ def test_nothing_left_to_take_over():
     model = detectors.build("fcos")
     given("forward")(model)
     given("postprocess_detections")(model)
+    given("compute_loss")(model)
     with pytest.raises(TypeError, match=r"nothing in this FCOS .* FCOS.forward has been replaced"):
         accelerate(model)
     assert type(model) is detection.FCOS

@@ -26,6 +26,7 @@ STOCK_ANCHORS_AND_MATCHING = [
     (anchor_utils.AnchorGenerator, "forward"),
     (anchor_utils.DefaultBoxGenerator, "forward"),
     (_utils.Matcher, "__call__"),
+    (detection.FCOS, "compute_loss"),
     (box_ops, "_box_inter_union"),
     (box_ops, "batched_nms"),
     (rpn.RegionProposalNetwork, "filter_proposals"),

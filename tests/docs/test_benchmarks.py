@@ -16,7 +16,7 @@ import fastanchors
 from benchmarks import __main__ as command
 from benchmarks import frameworks, machine, models, record, report, scenes, timing
 from benchmarks.case import FLOOR, ONE_THREAD, OURS, STOCK, TORCHVISION, Contender, Settings, case
-from benchmarks.cases import SUITES, engine, growth, nms, roi_align, suite_cases
+from benchmarks.cases import SUITES, assigners, engine, growth, nms, roi_align, suite_cases
 from benchmarks.frameworks import torchvision as torchvision_models
 from benchmarks.measure import measure
 from benchmarks.memory import PeakMemory
@@ -27,6 +27,7 @@ ROOT = Path(__file__).parents[2]
 SHORT = Settings(inputs=2, seconds=1e-3)
 SLOW = re.compile(
     r"^RetinaNet|^RoI|^Mask R|\d\d,\d{3}|2,000|match \d|^tube|5 at 0\.001|op by op|batch 8"
+    r"|batch 16|loss, 50"
 )
 CASE_SUITES = [suite for suite in SUITES if suite != "models"]
 LABELS = torch.arange(1200) % 7
@@ -83,6 +84,10 @@ def quick_cases():
         case("RoIAlign, backward", roi_align.backward, 60, image=(512, 512)),
         case("RetinaNet", engine.retinanet, **small),
         case("RetinaNet, maps", engine.retinanet, layout=torch.contiguous_format, **small),
+        case("task-aligned", assigners.task_aligned, 1, 9),
+        case("ultralytics' loss", assigners.yolo_loss, 1, 9),
+        case("YOLOX's loss", assigners.mmdetection_loss, "SimOTA", 1, 3),
+        case("RTMDet's loss", assigners.mmdetection_loss, "soft labels", 1, 3),
         listed["threads"][0],
     ]
 

@@ -35,7 +35,7 @@ struct Atss {
         candidates[count + place] = {iou(object.box, Team::row(scene.anchors, anchor).box, 0),
                                      anchor};
       });
-      count += nearest.size;
+      count += nearest.size();
     }
 
     // In double, the mean of equal floats is exact. One candidate has no deviation, and fails.

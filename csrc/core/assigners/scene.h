@@ -211,13 +211,12 @@ struct Scene : Tables<Team> {
     const int64_t start = promising(begin, end, floor);
     for (int64_t from = start, to = end; to > begin; to = from, from = begin) {
       walk(
-          from, to, floor, [&] { return best.worst.cost; },
+          from, to, floor, [&] { return best.worst(); },
           [&](int64_t first, uint32_t lanes, const Anchor<V>& anchor) FA_LAMBDA {
             if (lanes == 0) return;
             const V costs = cost(first, lanes, anchor);
-            for_each_lane(lanes & Team::bits(costs <= best.worst.cost), [&](int lane) FA_LAMBDA {
-              const Ranked<Real> entry{Team::lane(costs, lane), uint32_t(first + lane)};
-              if (entry.before(best.worst)) best.insert(entry);
+            for_each_lane(lanes & Team::bits(costs <= best.worst()), [&](int lane) FA_LAMBDA {
+              best.offer({Team::lane(costs, lane), uint32_t(first + lane)});
             });
           });
     }

@@ -136,7 +136,7 @@ struct SimOta {
         },
         [&](int64_t, uint32_t&, const Anchor<V>& a) FA_LAMBDA { return -iou(o.box, a.box, 0); });
     Real sum = 0;
-    for (int i = 0; i < largest.size; ++i) sum -= largest.cost(i);
+    for (int i = 0, count = largest.size(); i < count; ++i) sum -= largest.cost(i);
 
     typename Team::Best cheapest(int(clamp(sum, 1, Real(params.top_k))), Ranked<Real>::last());
     scene.search(

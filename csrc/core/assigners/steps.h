@@ -219,22 +219,16 @@ struct Rescale {
       params.targets[at] = outcome.target * most.overlap / (most.target + Rule::kEpsilon);
     };
 
-    // Nearly always the list holds all of them, which saves a second walk.
-    const bool limited = params.max_per_object > 0;
-    typename Team::Best best(limited ? params.max_per_object : kMaxPicks,
-                             limited ? Ranked<Real>::zero() : Ranked<Real>::last());
-    int64_t count = 0;
-    for_each_won([&](uint32_t anchor, Outcome<Real> outcome) FA_LAMBDA {
-      const Ranked<Real> entry{-outcome.target, anchor};
-      if (entry.before(best.worst)) best.insert(entry);
-      if (!limited) note(anchor, outcome), ++count;
-    });
-    if (count > kMaxPicks) {
+    if (params.max_per_object == 0) {
+      for_each_won(note);
       return for_each_won([&](uint32_t anchor, Outcome<Real> outcome) FA_LAMBDA {
         Team::for_each(1, [&](int) { write(anchor, outcome); });
       });
     }
-    for (int i = 0; limited && i < best.size; ++i) note(0, scene.outcomes[best.index(i)]);
+    typename Team::Best best(params.max_per_object, Ranked<Real>::zero());
+    for_each_won([&](uint32_t anchor, Outcome<Real> outcome)
+                     FA_LAMBDA { best.offer({-outcome.target, anchor}); });
+    for (int i = best.size(); i-- > 0;) note(0, scene.outcomes[best.index(i)]);
     best.for_each([&](int, uint32_t anchor) FA_LAMBDA { write(anchor, scene.outcomes[anchor]); });
   }
 };

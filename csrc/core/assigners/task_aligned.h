@@ -75,11 +75,11 @@ struct TaskAligned {
     return Ultralytics ? CompleteIou::of(o.box, o.own, a.box, a.own[0]) : iou(o.box, a.box, 0);
   }
 
+  // At most 1, so a poor overlap rules an anchor out before its score is fetched.
   template <class W>
-  FA_INLINE W metric(W score, W overlap) const {
+  FA_INLINE W score_factor(W score) const {
     const auto& params = scene.params;
-    return power(params.logits ? sigmoid(score) : score, params.alpha) *
-           power(overlap, params.beta);
+    return power(params.logits ? sigmoid(score) : clamp(score, 0, 1), params.alpha);
   }
 
   template <class Claim>
@@ -95,11 +95,11 @@ struct TaskAligned {
         [&](int64_t first, uint32_t& lanes, const Anchor<V>& a) FA_LAMBDA {
           if (Ultralytics) lanes &= Team::bits(holds(o.zone, point_of(a), kMargin));
           if (lanes == 0) return V{};
-          const V overlaps = overlap(o, a);
-          lanes &= Team::bits(overlaps > Real(0));
+          const V overlaps = overlap(o, a), floors = -power(overlaps, scene.params.beta);
+          lanes &= Team::bits((overlaps > Real(0)) & (floors <= best.worst()));
           if (lanes == 0) return V{};
-          return -metric(scene.read(scene.params.scores, first, lanes, int64_t(object.label)),
-                         overlaps);
+          return floors *
+                 score_factor(scene.read(scene.params.scores, first, lanes, int64_t(object.label)));
         });
     best.for_each([&](int, uint32_t anchor) FA_LAMBDA {
       if (holds(object.zone, point_of(Team::row(scene.anchors, anchor)), kMargin)) claim(anchor);
@@ -118,7 +118,7 @@ struct TaskAligned {
   template <class Score>
   FA_INLINE Outcome<Real> outcome(const Object<Real>& o, const Anchor<Real>& a, Score score) const {
     const Real value = overlap(o, a);
-    return {metric(score(), value), value};
+    return {score_factor(score()) * power(value, scene.params.beta), value};
   }
 };
 

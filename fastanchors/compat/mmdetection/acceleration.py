@@ -9,6 +9,12 @@ from torch import nn
 
 from .assigner import AcceleratedMaxIoUAssigner
 from .box_head import AcceleratedBBoxHead, note_settings
+from .cost_assigners import (
+    AcceleratedATSSAssigner,
+    AcceleratedSimOTAAssigner,
+    AcceleratedSoftLabelAssigner,
+    AcceleratedTaskAlignedAssigner,
+)
 from .dense_heads import (
     AcceleratedDenseHead,
     AcceleratedGFLHead,
@@ -24,6 +30,10 @@ ACCELERATED = (
     AcceleratedDenseHead,
     AcceleratedBBoxHead,
     AcceleratedMaxIoUAssigner,
+    AcceleratedATSSAssigner,
+    AcceleratedSimOTAAssigner,
+    AcceleratedSoftLabelAssigner,
+    AcceleratedTaskAlignedAssigner,
     AcceleratedRoIExtractor,
 )
 

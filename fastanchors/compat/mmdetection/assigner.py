@@ -16,13 +16,16 @@ from torch import Tensor
 from fastanchors import BACKGROUND, IGNORED, match_anchors
 from fastanchors._takeover import Accelerated, Part, functions, member, own, setting
 
+OVERLAPS = (
+    member("iou_calculator", (BboxOverlaps2D,), "__call__"),
+    functions(iou2d_calculator, "bbox_overlaps"),
+    setting(lambda host: host.iou_calculator.dtype != "fp16", "iou_calculator works in fp16"),
+)
 _MATCHING = Part(
     "matching",
     (
         own(MaxIoUAssigner, "assign", "assign_wrt_overlaps"),
-        member("iou_calculator", (BboxOverlaps2D,), "__call__"),
-        functions(iou2d_calculator, "bbox_overlaps"),
-        setting(lambda host: host.iou_calculator.dtype != "fp16", "iou_calculator works in fp16"),
+        *OVERLAPS,
         setting(lambda host: host.perm_repeat_gt_cfg is None, "perm_repeat_gt_cfg is set"),
         # With any other type, such as an int or a list, mmdetection marks no negatives.
         setting(
@@ -62,9 +65,7 @@ class AcceleratedMaxIoUAssigner(Accelerated, MaxIoUAssigner):
             matches = matches.masked_fill((matches == BACKGROUND) & (ious < lowest), IGNORED)
         if ignored is not None:
             matches, ious = matches.masked_fill(ignored, IGNORED), ious.masked_fill(ignored, -1)
-        labels = torch.constant_pad_nd(gt_instances.labels.long(), (2, 0), -1)[matches - IGNORED]
-        # mmdetection counts boxes from 1, with 0 for the background and -1 for what is ignored.
-        return AssignResult(len(boxes), matches + 1, ious, labels)
+        return result(matches, ious, gt_instances)
 
     def _ignored(self, priors: Tensor, regions: Any) -> Tensor | None:
         if self.ignore_iof_thr <= 0 or regions is None or not len(regions.bboxes):
@@ -74,6 +75,12 @@ class AcceleratedMaxIoUAssigner(Accelerated, MaxIoUAssigner):
         else:
             covered = self.iou_calculator(regions.bboxes, priors, mode="iof").amax(0)
         return covered > self.ignore_iof_thr
+
+
+def result(matches: Tensor, ious: Tensor, truth: Any) -> AssignResult:
+    """mmdetection counts boxes from 1, with 0 for the background and -1 for what is ignored."""
+    labels = torch.constant_pad_nd(truth.labels.long(), (2, 0), -1)
+    return AssignResult(len(truth), matches + 1, ious, labels.index_select(0, matches - IGNORED))
 
 
 def _corners(boxes: Any) -> Tensor:

@@ -16,6 +16,7 @@ from fastanchors.coding import AnchorForm
 from .._shared import fixed_limit, output_limit
 from . import needs, whole
 from .anchors import check_head, corner_anchors, default_boxes, for_detection
+from .center_sampling import sample_centers
 from .coder import coding_of
 from .matching import match, require_finite
 
@@ -194,7 +195,21 @@ class AcceleratedFCOS(_OneStage, fcos.FCOS):
         member("head.classification_head", (fcos.FCOSClassificationHead,), "forward"),
         member("head.regression_head", (fcos.FCOSRegressionHead,), "forward"),
     )
-    parts = (_FROM_MAPS, _POSTPROCESSING, _TRAINING)
+    _MATCHING = Part("matching", (own(stock, "compute_loss"),))
+    parts = (_FROM_MAPS, _POSTPROCESSING, _TRAINING, _MATCHING)
+
+    def compute_loss(
+        self,
+        targets: list[Fields],
+        head_outputs: Fields,
+        anchors: list[Tensor],
+        num_anchors_per_level: list[int],
+    ) -> Fields:
+        if not self.takes(self._MATCHING):
+            return super().compute_loss(targets, head_outputs, anchors, num_anchors_per_level)
+        boxes = [target["boxes"] for target in targets]
+        matches = sample_centers(anchors, boxes, num_anchors_per_level, self.center_sampling_radius)
+        return self.head.compute_loss(targets, head_outputs, anchors, matches)
 
     def _coding(self, form: AnchorForm) -> BoxCoding:
         return _DISTANCES
@@ -210,7 +225,6 @@ class AcceleratedFCOS(_OneStage, fcos.FCOS):
         return {"cls_logits": scores, "bbox_regression": distances, "bbox_ctrness": centerness}
 
     def _losses(self, batch: ImageList, features: list[Tensor], targets: list[Fields]) -> Fields:
-        """FCOS assigns by distance from the centre, not by IoU, so its own matching stays."""
         anchors = corner_anchors(self.anchor_generator, batch, features)
         cells = [level.shape[2] * level.shape[3] for level in features]
         return self.compute_loss(*self._loss_inputs(features, targets, anchors), cells)

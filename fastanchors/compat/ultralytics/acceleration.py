@@ -1,6 +1,5 @@
 """The classes that ``accelerate`` swaps into a YOLO object and its inner model."""
 
-import gc
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,30 +7,12 @@ from torch import nn
 from ultralytics.engine.model import Model
 from ultralytics.nn.tasks import DetectionModel
 
-from fastanchors._takeover import Accelerated, Part, setting, take_over
+from fastanchors._takeover import Accelerated, Part, setting
 
-from . import head
+from .assigner import AcceleratedAssigner, assigners
+from .model import AcceleratedDetectionModel, holders, take_over_model
 from .needs import SUPPRESSION, TOP_K
 from .runners import AcceleratedPredictor, accelerated_class
-
-
-def _is_run_by_yolo(model: Any) -> str | None:
-    if model.end2end or _holders(model):
-        return None
-    return (
-        "No YOLO object holds this model, and a direct call must decode every anchor "
-        "(fastanchors.compat.yolov8 has an NMS for its output)"
-    )
-
-
-class AcceleratedDetectionModel(Accelerated, DetectionModel):
-    stock, saved_as_stock = DetectionModel, True
-    parts = (TOP_K, Part("decoding before NMS", (*TOP_K.needs, _is_run_by_yolo)))
-
-    def _predict_once(self, x: Any, profile: bool = False, embed: Any = None) -> Any:
-        if self.end2end and head.is_plain_inference(self, x, profile, embed) and self.takes(TOP_K):
-            return head.run(self, x)
-        return super()._predict_once(x, profile, embed)
 
 
 def _predicts_with_nms(yolo: Any) -> bool:
@@ -66,8 +47,7 @@ class AcceleratedYOLO(Accelerated, Model):
         try:
             return super().train(accelerated_class(trainer), **kwargs)
         finally:
-            if isinstance(self.model, DetectionModel):  # training has made a new one
-                take_over(self.model, AcceleratedDetectionModel)
+            take_over_model(self.model)
 
     def _smart_load(self, key: str) -> Any:
         return accelerated_class(super()._smart_load(key))
@@ -79,7 +59,12 @@ class AcceleratedYOLO(Accelerated, Model):
             self.model.takes(TOP_K)
 
 
-ACCELERATED = (AcceleratedYOLO, AcceleratedDetectionModel, AcceleratedPredictor)
+ACCELERATED = (
+    AcceleratedYOLO,
+    AcceleratedDetectionModel,
+    AcceleratedPredictor,
+    AcceleratedAssigner,
+)
 
 
 def objects(model: nn.Module) -> Iterator[tuple[str, Any]]:
@@ -88,14 +73,11 @@ def objects(model: nn.Module) -> Iterator[tuple[str, Any]]:
     held = [module.model for _, module in found if isinstance(module, Model)]
     for path, module in found.copy():
         if isinstance(module, DetectionModel) and module not in held:
-            found += [(f"{path}.<YOLO>".lstrip("."), yolo) for yolo in _holders(module)]
+            found += [(f"{path}.<YOLO>".lstrip("."), yolo) for yolo in holders(module)]
     for path, module in found:
         yield path, module
         if isinstance(module, Model):
             yield f"{path}.predictor".lstrip("."), module.predictor
-
-
-def _holders(model: nn.Module) -> list[Any]:
-    """An inner model has no link to its YOLO object, whose predictors and validators run NMS."""
-    yolos = [found for found in gc.get_objects() if issubclass(type(found), Model)]
-    return [yolo for yolo in yolos if vars(yolo).get("_modules", {}).get("model") is model]
+        if isinstance(module, DetectionModel):
+            criterion = getattr(module, "criterion", None)
+            yield from assigners(criterion, f"{path}.criterion".lstrip("."))

@@ -32,7 +32,7 @@ _METHODS = (
 )
 
 
-def _known_release(_: Any) -> str | None:
+def known_release(_: Any) -> str | None:
     if (8, 4, 190) <= tuple(map(int, re.findall(r"\d+", ultralytics.__version__))) < (8, 5):
         return None
     return f"ultralytics is {ultralytics.__version__}, not 8.4.190 or a later 8.4"
@@ -72,14 +72,14 @@ def _known_bins(need: Need) -> Need:
 # Of an inner model. All that starts from the maps of its head has these needs.
 TOP_K = Part(
     "top-k without NMS",
-    (_known_release, _known_head, own(tasks.DetectionModel, "forward", "predict", "_predict_once")),
+    (known_release, _known_head, own(tasks.DetectionModel, "forward", "predict", "_predict_once")),
 )
 
 # Of whatever object runs it.
 SUPPRESSION = Part(
     "filtering and upright NMS",
     (
-        _known_release,
+        known_release,
         functions(predict, "nms.non_max_suppression", "DetectionPredictor.postprocess"),
         functions(val, "nms.non_max_suppression", "DetectionValidator.postprocess"),
     ),

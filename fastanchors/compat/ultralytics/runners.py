@@ -13,6 +13,7 @@ from torch import Tensor
 from ultralytics.models.yolo import detect, pose, segment
 from ultralytics.nn.autobackend import AutoBackend
 from ultralytics.nn.tasks import DetectionModel
+from ultralytics.utils.torch_utils import unwrap_model
 
 from fastanchors._takeover import (
     Accelerated,
@@ -27,6 +28,7 @@ from fastanchors._takeover import (
 
 from .. import yolov8
 from . import head
+from .model import take_over_model
 from .needs import SUPPRESSION, TOP_K
 
 
@@ -103,6 +105,11 @@ class AcceleratedValidator(Accelerated, detect.DetectionValidator):
 class AcceleratedTrainer(Accelerated, detect.DetectionTrainer):
     stock, saved_as_stock = detect.DetectionTrainer, True
     parts = ()
+
+    def _setup_train(self) -> None:
+        super()._setup_train()
+        take_over_model(unwrap_model(self.model))
+        take_over_model(getattr(self.ema, "ema", None))  # it computes the validation loss
 
     def validate(self) -> Any:
         if isinstance(self.validator, AcceleratedValidator.stock):

@@ -1,0 +1,102 @@
+"""``TaskAlignedAssigner`` without its tensors of images by objects by anchors."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from ultralytics.utils import tal
+
+from fastanchors import match_task_aligned
+from fastanchors._takeover import Accelerated, Part, functions, original_class, own, setting
+
+from .._shared import MAX_PICKS, require_classes
+from .needs import known_release
+
+_METHODS = (
+    "_forward",
+    "get_pos_mask",
+    "get_box_metrics",
+    "pair_overlaps",
+    "iou_calculation",
+    "select_topk_candidates",
+    "get_targets",
+    "select_candidates_in_gts",
+    "select_highest_overlaps",
+)
+_MATCHING = Part(
+    "matching",
+    (
+        known_release,
+        own(tal.TaskAlignedAssigner, *_METHODS),
+        functions(tal, "bbox_iou", "xyxy2xywh", "xywh2xyxy"),
+        setting(lambda host: host.eps == 1e-9, "eps is not 1e-9"),
+        setting(
+            lambda host: 0 < host.topk <= MAX_PICKS and host.topk2 <= MAX_PICKS,
+            f"topk or topk2 is not from 1 to {MAX_PICKS}",
+        ),
+    ),
+)
+
+
+class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
+    stock, saved_as_stock = tal.TaskAlignedAssigner, True
+    parts = (_MATCHING,)
+
+    def _forward(
+        self,
+        pd_scores: Tensor,
+        pd_bboxes: Tensor,
+        anc_points: Tensor,
+        gt_labels: Tensor,
+        gt_bboxes: Tensor,
+        mask_gt: Tensor,
+        **extra: Any,
+    ) -> tuple[Tensor, ...]:
+        head = pd_scores, pd_bboxes, anc_points
+        if extra or not ((pd_scores.is_cpu or pd_scores.is_cuda) and self.takes(_MATCHING)):
+            return super()._forward(*head, gt_labels, gt_bboxes, mask_gt, **extra)
+        labels = gt_labels[..., 0].long()
+        present = labels.where(mask_gt[..., 0].bool(), -1)
+        require_classes(present, pd_scores)
+        matches, targets = match_task_aligned(
+            anc_points,
+            pd_bboxes,
+            pd_scores,
+            gt_bboxes,
+            present,
+            activation="none",
+            top_k=self.topk,
+            alpha=self.alpha,
+            beta=self.beta,
+            min_size=self.stride_val,
+            max_per_object=None if self.topk2 == self.topk else self.topk2,
+        )
+        objects = matches.clamp(min=0)  # ultralytics gives the background the first object's rows
+        classes = labels.clamp(min=0).gather(1, objects)
+        targets = targets.to(torch.promote_types(pd_scores.dtype, pd_bboxes.dtype))
+        scores = _zeros((*matches.shape, self.num_classes), targets)
+        scores.scatter_(2, classes.unsqueeze(2), targets.unsqueeze(2))
+        boxes = gt_bboxes.gather(1, objects.unsqueeze(2).expand(-1, -1, 4))
+        return classes, boxes, scores, matches >= 0, objects
+
+
+def _zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """NumPy asks for huge pages. With small ones, the faults take longer than all the matching."""
+    if like.is_cpu and like.dtype == torch.float32 and not torch.compiler.is_compiling():
+        return torch.from_numpy(np.zeros(shape, np.float32))
+    return like.new_zeros(shape)
+
+
+def assigners(criterion: Any, path: str = "criterion") -> Iterator[tuple[str, Any]]:
+    """Those of a loss and its branches, but for ultralytics' own with other overlaps."""
+    for branch in ("one2many", "one2one"):
+        if hasattr(criterion, branch):
+            yield from assigners(getattr(criterion, branch), f"{path}.{branch}")
+    assigner = getattr(criterion, "assigner", None)
+    kind = original_class(assigner)
+    if kind is tal.TaskAlignedAssigner or (
+        isinstance(assigner, tal.TaskAlignedAssigner) and kind.__module__ != tal.__name__
+    ):
+        yield f"{path}.assigner", assigner

@@ -1,0 +1,55 @@
+"""The inner model of a YOLO object."""
+
+import gc
+from typing import Any
+
+from torch import nn
+from ultralytics.engine.model import Model
+from ultralytics.nn.tasks import DetectionModel
+
+from fastanchors._takeover import Accelerated, Part, take_over
+
+from . import head
+from .assigner import AcceleratedAssigner, assigners
+from .needs import TOP_K
+
+
+def _is_run_by_yolo(model: Any) -> str | None:
+    if model.end2end or holders(model):
+        return None
+    return (
+        "No YOLO object holds this model, and a direct call must decode every anchor "
+        "(fastanchors.compat.yolov8 has an NMS for its output)"
+    )
+
+
+class AcceleratedDetectionModel(Accelerated, DetectionModel):
+    stock, saved_as_stock = DetectionModel, True
+    parts = (TOP_K, Part("decoding before NMS", (*TOP_K.needs, _is_run_by_yolo)))
+
+    def _predict_once(self, x: Any, profile: bool = False, embed: Any = None) -> Any:
+        if self.end2end and head.is_plain_inference(self, x, profile, embed) and self.takes(TOP_K):
+            return head.run(self, x)
+        return super()._predict_once(x, profile, embed)
+
+    def init_criterion(self) -> Any:
+        return _with_our_assigners(super().init_criterion())
+
+
+def take_over_model(model: Any) -> None:
+    """For a model that training has made. Any other kind stays as it is."""
+    if isinstance(model, DetectionModel):
+        take_over(model, AcceleratedDetectionModel)
+        _with_our_assigners(getattr(model, "criterion", None))
+
+
+def _with_our_assigners(criterion: Any) -> Any:
+    for _, assigner in assigners(criterion):
+        take_over(assigner, AcceleratedAssigner)
+    return criterion
+
+
+def holders(model: nn.Module) -> list[Any]:
+    """An inner model has no link to its YOLO object, whose predictors and validators run NMS."""
+    yolos = [found for found in gc.get_objects() if issubclass(type(found), Model)]
+    return [yolo for yolo in yolos if vars(yolo).get("_modules", {}).get("model") is model]
