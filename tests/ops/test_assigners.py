@@ -104,6 +104,11 @@ def test_a_level_smaller_than_k_gives_all_its_anchors(device):
     assert matches.tolist() == [0, -1, -1, -1] and ious.tolist() == [1, 0, 0, 0]
 
 
+def test_levels_whose_strides_do_not_double(device):
+    matches, _ = checked(device, scene(scenes.seeded(12), strides=(4, 32, 8, 64)), "atss")
+    assert len(matches.unique()) > 6
+
+
 @pytest.mark.parametrize(
     ("rule", "options", "count"),
     [

@@ -24,13 +24,22 @@ struct Atss {
     typename Team::template Notes<Ranked<Real>, kMaxAssignerLevels * kMaxPicks> notes;
     Ranked<Real>* const candidates = notes.data();  // with their IoUs as the costs
     int count = 0;
-    for (int level = 0; level < params.num_levels; ++level) {
-      typename Team::Best nearest(params.top_k, Ranked<Real>::last());
+    // Strides usually double, so each level tells how far to look on the next. If that finds too
+    // few, the level is searched again without a limit.
+    Real limit = infinity<Real>();
+    for (int level = 0; level < params.num_levels;) {
+      typename Team::Best nearest(params.top_k, {limit, UINT32_MAX});
       scene.search(
           nearest, params.level_starts[level], params.level_starts[level + 1],
           [&](const Bounds<V>& b) FA_LAMBDA { return squared_distance(o, b.points); },
           [&](int64_t, uint32_t&, const Anchor<V>& a)
               FA_LAMBDA { return squared_distance(o, point_of(a)); });
+      if (nearest.size() < params.top_k && limit < infinity<Real>()) {
+        limit = infinity<Real>();
+        continue;
+      }
+      limit = 6 * nearest.worst();
+      ++level;
       nearest.for_each([&](int place, uint32_t anchor) FA_LAMBDA {
         candidates[count + place] = {iou(object.box, Team::row(scene.anchors, anchor).box, 0),
                                      anchor};
