@@ -110,10 +110,10 @@ class _Pool(torch.autograd.Function):
         boxes, _, _, _, *features = ctx.saved_tensors
         of_boxes = None
         if ctx.needs_input_grad[2]:
-            _refuse_compiling(boxes)
             size = grad.shape[-2:]
-            pull = torch.func.vjp(lambda b: in_torch(features, *size, boxes=b, **ctx.given), boxes)
-            (of_boxes,) = pull[1](grad)
+            of_boxes = _of_boxes(
+                lambda moved: in_torch(features, *size, boxes=moved, **ctx.given), boxes, grad
+            )
         if not any(ctx.needs_input_grad[3:]):
             return None, None, of_boxes, *[None for _ in ctx.shapes]
 
@@ -147,10 +147,7 @@ class _Spread(torch.autograd.Function):
         def pool(boxes: Tensor) -> Tensor:
             return ops.roi_align.default(maps, *ctx.shape[-2:], boxes, *rest).reshape(ctx.shape)
 
-        if grad is None:
-            return None, None, None, pool(boxes)
-        pooled, pull = torch.func.vjp(pool, boxes)[:2]
-        return None, None, *pull(grad.to(pooled.dtype)), pooled
+        return None, None, None if grad is None else _of_boxes(pool, boxes, grad), pool(boxes)
 
 
 def _is_channels_last(level: Tensor) -> bool:
@@ -165,12 +162,22 @@ def _as_maps(flat: Tensor, shapes: Sequence[Sequence[int]], channels_last: bool)
     return [part.view(shape) for part, shape in parts]
 
 
-def _refuse_compiling(boxes: Tensor) -> None:
+def _of_boxes(pool: register.Function, boxes: Tensor, grad: Tensor) -> Tensor:
+    """The gradient of ``pool(boxes)``. torch.func would refuse a checkpoint's hooks here."""
     if is_fake(boxes):
         raise RuntimeError(
             "roi_align's derivative in its boxes cannot be compiled. R-CNNs hold their boxes "
             "fixed: pass boxes.detach()"
         )
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        alias = boxes.view_as(boxes)  # apart from any features that were computed from the boxes
+        pooled = pool(alias)
+    if not pooled.requires_grad:
+        return torch.zeros_like(boxes)
+    return torch.autograd.grad(
+        pooled, alias, grad.to(pooled.dtype), create_graph=again, materialize_grads=True
+    )[0]
 
 
 @register.derivative(ops.roi_align.default)
