@@ -21,8 +21,9 @@ def on_two_threads(row: Case) -> Case:
         torch.set_num_threads(1)
         work = row.build(single)
         expected = work.ours.view(work.ours.first())
-        times = wall_times({OURS: work.ours, FLOOR: work.yardsticks[FLOOR]}, single)
-        gains = times[OURS] > max(_LONG, _MEMORY_BOUND * times[FLOOR])
+        floor = {FLOOR: work.yardsticks[FLOOR]} if FLOOR in work.yardsticks else {}
+        times = wall_times({OURS: work.ours, **floor}, single)
+        gains = times[OURS] > max(_LONG, _MEMORY_BOUND * times.get(FLOOR, 0))
         return Work(
             work.ours,
             work.scene,
