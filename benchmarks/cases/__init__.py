@@ -17,6 +17,7 @@ from . import (
     engine,
     growth,
     mask_rcnn,
+    masks,
     matching,
     multibox,
     nms,
@@ -36,6 +37,12 @@ def _aim(row: Case, *targets: Target, gpu_limit: float | None = None) -> Case:
         return replace(row.build(settings), targets=targets, gpu_limit=gpu_limit)
 
     return Case(row.name, build)
+
+
+def _masks() -> Iterator[Case]:
+    yield _aim(case("paste 100 masks", masks.pasting, False), Target(1 / 1.2, FLOOR))
+    yield _aim(case("paste 100 masks, bool", masks.pasting, True), Target(1 / 2, FLOOR))
+    yield _aim(case("100 prototype masks", masks.prototypes), Target(3))
 
 
 def _cpu_targets() -> Iterator[Case]:
@@ -71,6 +78,7 @@ def _cpu_targets() -> Iterator[Case]:
     yield _aim(second_stage, Target(3.5))
     yield case("RoIAlign 100, 14x14", roi_align.forward, 100, 14)
     yield case("RoIAlign 10", roi_align.forward, 10)
+    yield from _masks()
     for version, target in ((5, Target(10, yolo.STEPS)), (8, Target(10, openvino.NAME))):
         evaluation = case(f"YOLOv{version} at 0.001", yolo.yolo, version, 0.001, multi_label=True)
         yield _aim(evaluation, target)
@@ -103,6 +111,7 @@ def _cuda_targets() -> Iterator[Case]:
     yield case("top-k", topk.top_k)
     yield _aim(case("RoIAlign 1,000", roi_align.forward, 1000), Target(2, TORCHVISION))
     yield case("RoIAlign 512, backward", roi_align.backward, 512)
+    yield from _masks()
     for objects in (12, 200):
         yield case(f"match {objects} boxes", matching.match, objects)
     for row in assigners.cases():

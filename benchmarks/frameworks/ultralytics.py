@@ -60,6 +60,7 @@ FAMILIES = (
     _family("YOLO11n", 0.001, (-9.0, 1.5), target=2),
     _family("YOLO11n", 0.25, (-7.0, 1.5)),
     _family("YOLO11n-seg", 0.25, (-7.5, 1.5)),
+    _family("YOLO11n-seg", 0.05, (-7.5, 1.5), target=2, max_det=100),
     _family("YOLO11n-pose", 0.25, (-7.0, 1.5)),
     _family("YOLO26n", 0.25, (-7.0, 1.5), nms=False),
 )

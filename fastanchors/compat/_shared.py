@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from fastanchors import BoxCoding, _arguments
+from fastanchors import BoxCoding, _arguments, just_below, paste_masks
 
 MAX_PICKS = 32  # the largest top_k that the assigners take
 
@@ -20,6 +21,23 @@ def require_classes(labels: Tensor, scores: Tensor) -> None:
     """An assigner would take such a label for padding. The check does not wait for a GPU."""
     classes = scores.shape[-1]
     torch._assert_async((labels < classes).all(), f"each label must be below the {classes} classes")
+
+
+def has_kernels(tensor: Tensor) -> bool:
+    """On any other device, a framework keeps its own code."""
+    return tensor.is_cpu or tensor.is_cuda
+
+
+def pasted_at_least(
+    masks: Tensor,
+    boxes: Tensor,
+    size: Sequence[int],
+    rule: Literal["detectron2", "mmdetection"],
+    threshold: float,
+) -> Tensor:
+    """``paste_masks`` under these frameworks' threshold, which is inclusive."""
+    below = just_below(threshold, _arguments.working_dtype(masks, boxes))
+    return paste_masks(masks, boxes, size, rule=rule, threshold=below)
 
 
 def fixed_limit(limit: int | None, scores: Sequence[Tensor]) -> int:

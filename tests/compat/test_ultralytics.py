@@ -21,7 +21,7 @@ from ultralytics import YOLO
 from ultralytics.models.yolo.detect import DetectionPredictor, DetectionValidator
 from ultralytics.nn.modules import head as heads
 from ultralytics.nn.tasks import DetectionModel
-from ultralytics.utils import ROOT, YAML, nms
+from ultralytics.utils import ROOT, YAML, nms, ops
 
 pytestmark = pytest.mark.filterwarnings("error::fastanchors.AccelerationWarning")
 
@@ -49,6 +49,7 @@ every_model = pytest.mark.parametrize(("name", "with_nms"), MODELS)
 
 STOCK_NMS = {nms.non_max_suppression.__code__}
 STOCK_DECODING = {heads.Detect.decode_bboxes.__code__, heads.Detect.get_topk_index.__code__}
+STOCK_MASKS = {ops.process_mask.__code__, ops.process_mask_native.__code__}
 DENSE = {heads.Detect._inference.__code__}  # the sigmoid of every score
 
 
@@ -61,7 +62,7 @@ def _process_settings():
 
 
 @contextlib.contextmanager
-def stock_code(runs=frozenset(), skipped=STOCK_NMS | STOCK_DECODING | DENSE):
+def stock_code(runs=frozenset(), skipped=STOCK_NMS | STOCK_DECODING | STOCK_MASKS | DENSE):
     """Checks which functions run. A patch that watched them would count as a customisation."""
     seen, before = set(), sys.gettrace()
 
@@ -121,6 +122,19 @@ def test_predict(name, with_nms):
         results = ours.predict(PHOTOS, nms=with_nms, **PREDICT)
     assert_same_results(results, stock.predict(PHOTOS, nms=with_nms, **PREDICT))
     assert max(map(len, results)) > (CAP / 2 if "seg" in name else CAP - 1)  # empty masks go
+
+
+def test_masks_at_the_photos_size_and_a_patch_of_them():
+    ours, stock = pair("yolo11n-seg")
+    options = PREDICT | {"retina_masks": True}
+    with stock_code():
+        results = ours.predict(PHOTOS, **options)
+    assert_same_results(results, stock.predict(PHOTOS, **options))
+    with (
+        mock.patch.object(ops, "crop_mask", lambda masks, _: torch.ones_like(masks)),
+        pytest.warns(fa.AccelerationWarning, match="crop_mask has been patched"),
+    ):
+        assert ours.predict(PHOTOS, **options)[0].masks.data.all()
 
 
 def test_the_scene_gives_nms_work():

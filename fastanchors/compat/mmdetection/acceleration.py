@@ -21,6 +21,7 @@ from .dense_heads import (
     AcceleratedRPNHead,
     AcceleratedYOLOXHead,
 )
+from .masks import AcceleratedFCNMaskHead
 from .pooling import AcceleratedRoIExtractor
 
 ACCELERATED = (
@@ -29,6 +30,7 @@ ACCELERATED = (
     AcceleratedYOLOXHead,
     AcceleratedDenseHead,
     AcceleratedBBoxHead,
+    AcceleratedFCNMaskHead,
     AcceleratedMaxIoUAssigner,
     AcceleratedATSSAssigner,
     AcceleratedSimOTAAssigner,

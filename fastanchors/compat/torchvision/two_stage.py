@@ -24,12 +24,14 @@ from fastanchors._takeover import (
 )
 
 from . import pooling, rcnn, whole
+from .masks import STOCK_STEPS
 
 _POOLERS = (MultiScaleRoIAlign,)
 _MASK_NEEDS = (
     member("roi_heads.mask_roi_pool", _POOLERS),
     within("roi_heads.mask_roi_pool", pooling.POOLING),
     functions(roi_heads, "maskrcnn_inference"),
+    STOCK_STEPS,
 )
 
 

@@ -12,7 +12,7 @@ from fastanchors._takeover import Accelerated, Part, setting
 from .assigner import AcceleratedAssigner, assigners
 from .model import AcceleratedDetectionModel, holders, take_over_model
 from .needs import SUPPRESSION, TOP_K
-from .runners import AcceleratedPredictor, accelerated_class
+from .runners import AcceleratedPredictor, AcceleratedSegmentationPredictor, accelerated_class
 
 
 def _predicts_with_nms(yolo: Any) -> bool:
@@ -62,6 +62,7 @@ class AcceleratedYOLO(Accelerated, Model):
 ACCELERATED = (
     AcceleratedYOLO,
     AcceleratedDetectionModel,
+    AcceleratedSegmentationPredictor,
     AcceleratedPredictor,
     AcceleratedAssigner,
 )

@@ -7,6 +7,7 @@ from typing import Any
 import ultralytics
 from torch.nn import Identity
 from ultralytics.models.yolo.detect import predict, val
+from ultralytics.models.yolo.segment import predict as segment
 from ultralytics.nn import tasks
 from ultralytics.nn.modules import block
 from ultralytics.nn.modules import head as heads
@@ -82,5 +83,16 @@ SUPPRESSION = Part(
         known_release,
         functions(predict, "nms.non_max_suppression", "DetectionPredictor.postprocess"),
         functions(val, "nms.non_max_suppression", "DetectionValidator.postprocess"),
+    ),
+)
+
+# Of a predictor or a validator for segmentation.
+MASKS = Part(
+    "masks",
+    (
+        known_release,
+        functions(segment, "SegmentationPredictor.construct_result"),
+        functions(segment, "ops.process_mask", "ops.process_mask_native"),
+        functions(segment, "ops.crop_mask", "ops.scale_masks"),
     ),
 )

@@ -10,6 +10,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from torch import Tensor
+from ultralytics.engine.results import Results
 from ultralytics.models.yolo import detect, pose, segment
 from ultralytics.nn.autobackend import AutoBackend
 from ultralytics.nn.tasks import DetectionModel
@@ -23,13 +24,13 @@ from fastanchors._takeover import (
     original_class,
     own,
     subclass,
-    take_over,
 )
 
 from .. import yolov8
-from . import head
+from .._shared import has_kernels
+from . import head, masks
 from .model import take_over_model
-from .needs import SUPPRESSION, TOP_K
+from .needs import MASKS, SUPPRESSION, TOP_K
 
 
 def _handover(kinds: tuple[type, ...], *methods: str) -> Part:
@@ -102,6 +103,43 @@ class AcceleratedValidator(Accelerated, detect.DetectionValidator):
         return _with_our_nms(detect.DetectionValidator.postprocess)(self, *args, **kwargs)
 
 
+class AcceleratedSegmentationPredictor(segment.SegmentationPredictor, AcceleratedPredictor):
+    stock = segment.SegmentationPredictor
+    parts = (_PREDICTING, MASKS)  # type: ignore[assignment]
+
+    def construct_result(
+        self, pred: Tensor, img: Tensor, orig_img: Any, img_path: str, proto: Tensor
+    ) -> Any:
+        if not len(pred) or not has_kernels(proto) or not self.takes(MASKS):
+            return super().construct_result(pred, img, orig_img, img_path, proto)
+        rows, found = masks.predicted(
+            pred,
+            proto,
+            img.shape[2:],
+            orig_img.shape[:2],
+            native=self.args.retina_masks,
+            # A tracker that matches the detector's features to the rows needs them all.
+            drop_empty=getattr(self, "_feats", None) is None,
+        )
+        return Results(orig_img, path=img_path, names=self.model.names, boxes=rows, masks=found)
+
+
+class AcceleratedSegmentationValidator(segment.SegmentationValidator, AcceleratedValidator):
+    stock = segment.SegmentationValidator
+    parts = (_VALIDATING, MASKS)  # type: ignore[assignment]
+    process: Any
+
+    def postprocess(self, *args: Any, **kwargs: Any) -> Any:
+        # Only for this call: other methods tell the masks' size from which function it is.
+        stock = self.process
+        if self.takes(MASKS):
+            self.process = masks.in_place_of(stock)
+        try:
+            return super().postprocess(*args, **kwargs)
+        finally:
+            self.process = stock
+
+
 class AcceleratedTrainer(Accelerated, detect.DetectionTrainer):
     stock, saved_as_stock = detect.DetectionTrainer, True
     parts = ()
@@ -113,11 +151,17 @@ class AcceleratedTrainer(Accelerated, detect.DetectionTrainer):
 
     def validate(self) -> Any:
         if isinstance(self.validator, AcceleratedValidator.stock):
-            take_over(self.validator, AcceleratedValidator)
+            self.validator.__class__ = accelerated_class(type(self.validator))
         return super().validate()
 
 
-_RUNNERS: tuple[Any, ...] = (AcceleratedPredictor, AcceleratedValidator, AcceleratedTrainer)
+_RUNNERS: tuple[Any, ...] = (
+    AcceleratedSegmentationPredictor,
+    AcceleratedSegmentationValidator,
+    AcceleratedPredictor,
+    AcceleratedValidator,
+    AcceleratedTrainer,
+)
 
 
 def accelerated_class(kind: Any) -> Any:

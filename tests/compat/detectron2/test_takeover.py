@@ -45,6 +45,7 @@ def left(model):
 def test_the_report():
     rows = acceleration_report(accelerate(models.model("cascade")))
     assert [(row.module, row.part, row.taken_over) for row in rows] == [
+        ("model", "mask pasting", True),
         ("model.proposal_generator", "anchors", True),
         ("model.proposal_generator", "decoding and NMS", True),
         ("model.proposal_generator", "matching", True),
