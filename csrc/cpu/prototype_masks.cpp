@@ -1,5 +1,6 @@
 #include "core/prototype_masks.h"
 
+#include "cpu/common/pages.h"
 #include "cpu/common/read.h"
 #include "cpu/kernels.h"
 #include "cpu/paint/painter.h"
@@ -81,7 +82,12 @@ void paint(const PrototypeMasksParams<Real>& params, const Planes<Real>& planes,
 
 template <class Real>
 void prototype_masks(const PrototypeMasksParams<Real>& params, Runtime& runtime) {
-  if (params.canvas.count == 0) return;
+  const Canvas<Real>& canvas = params.canvas;
+  if (canvas.count == 0) return;
+  // This pays where calls follow each other quickly. paste_masks goes without: over the seconds
+  // that an R-CNN takes, a virtual machine may return free huge pages to its host, and fetching
+  // them again costs more than small pages do.
+  if (canvas.thresholded) prefer_huge_pages(canvas.flags, canvas.count * canvas.pixels());
   Scratch<Real> spare;
   const Planes<Real> planes = read_planes(params, spare);
   if (params.factor > 1) {

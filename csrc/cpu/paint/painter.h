@@ -3,7 +3,6 @@
 #pragma once
 
 #include "core/masks.h"
-#include "cpu/common/pages.h"
 #include "cpu/common/parallel.h"
 #include "cpu/common/scratch.h"
 
@@ -121,11 +120,6 @@ template <class Mask, class SourceOf>
 void paint_masks(const typename Mask::Params& params, Runtime& runtime, SourceOf source_of) {
   const auto& canvas = params.canvas;
   const int64_t pixels = canvas.count * canvas.pixels();
-  if (canvas.thresholded) {
-    prefer_huge_pages(canvas.flags, pixels);
-  } else {
-    prefer_huge_pages(canvas.probabilities, pixels * sizeof *canvas.probabilities);
-  }
   const int64_t threads = threads_for(runtime, 0.1 * double(pixels));
   // Boxes differ in size, so threads want several tasks each.
   const int64_t bands = threads > 1 ? divide_up(4 * threads, canvas.count) : 1;
