@@ -12,7 +12,8 @@ from fastanchors.compat.torchvision import BoxCoder
 
 from ..support import problems, scenes
 from ..support.layouts import map_tensors, to_device
-from ..support.parity import assert_close, assert_identical, with_frames
+from ..support.parity import assert_close, assert_identical
+from ..support.raw import with_frames
 
 CODING = BoxCoding.mmdetection(target_stds=(0.1, 0.1, 0.2, 0.2))
 GRID = AnchorGrid.torchvision([16], [0.5, 1, 2], [8])

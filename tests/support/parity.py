@@ -2,37 +2,22 @@
 
 import contextlib
 import hashlib
-import inspect
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 import fastanchors
 from fastanchors import reference
-from fastanchors._arguments import FORM_COLUMNS
 
 from . import backends
 from .arithmetic import KernelArithmetic
 from .layouts import FLOAT_DTYPES, LAYOUTS, map_tensors, needing_grad, to_device
+from .raw import with_frames
 
 TOLERANCE = {torch.float32: 2e-6, torch.float64: 1e-13, torch.float16: 0, torch.bfloat16: 0}
 
 _FACTORIES = ("grid_anchors", "ssd_priors")
 _expected = {}  # The reference is slow, and every backend asks it the same questions.
-
-
-def with_frames(name, args, kwargs):
-    """Adds ``frames`` where the width of the boxes or anchors shows tubes."""
-    function = getattr(fastanchors, name)
-    signature = inspect.signature(function)
-    if "frames" not in signature.parameters or "frames" in kwargs:
-        return kwargs
-    given = signature.bind_partial(*args, **kwargs).arguments
-    rows = given.get("anchors", given.get("boxes"))
-    columns = FORM_COLUMNS[given["coding"].anchor_form] if "coding" in given else 4
-    if not isinstance(rows, torch.Tensor) or rows.dim() < 2 or not 0 < columns < rows.shape[-1]:
-        return kwargs
-    return kwargs | {"frames": rows.shape[-1] // columns}
 
 
 def run(device, name, /, *args, **kwargs):

@@ -1,11 +1,13 @@
 """Calls of ``torch.ops.fastanchors``, as a schema spells them."""
 
+import inspect
 from typing import NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .parity import with_frames
+import fastanchors
+from fastanchors._arguments import FORM_COLUMNS
 
 
 class RawCall(NamedTuple):
@@ -35,6 +37,20 @@ def op_names():
 
 def is_packed(name):
     return RawCall(name, {}).op._schema.arguments[0].name == "settings"
+
+
+def with_frames(name, args, kwargs):
+    """Adds ``frames`` where the width of the boxes or anchors shows tubes."""
+    function = getattr(fastanchors, name)
+    signature = inspect.signature(function)
+    if "frames" not in signature.parameters or "frames" in kwargs:
+        return kwargs
+    given = signature.bind_partial(*args, **kwargs).arguments
+    rows = given.get("anchors", given.get("boxes"))
+    columns = FORM_COLUMNS[given["coding"].anchor_form] if "coding" in given else 4
+    if not isinstance(rows, torch.Tensor) or rows.dim() < 2 or not 0 < columns < rows.shape[-1]:
+        return kwargs
+    return kwargs | {"frames": rows.shape[-1] // columns}
 
 
 class _Reached(Exception):
