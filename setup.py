@@ -35,7 +35,12 @@ COMMON = ["-std=c++17", "-DTORCH_TARGET_VERSION=0x020a000000000000", f"-I{SOURCE
 # Without contraction, every backend rounds alike.
 HOST = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno"]
 NVCC = ["-O3", "--fmad=false", "--expt-relaxed-constexpr", "-DUSE_CUDA"]
-DEFAULT_ARCHITECTURES = "7.5 8.0 9.0+PTX"
+# A card runs the code of a lower minor version, but a Jetson only its own. Cards newer than nvcc
+# compile the PTX at first use.
+DEFAULT_ARCHITECTURES = {
+    "x86_64": "7.5 8.0 9.0+PTX 10.0 12.0",
+    "aarch64": "7.5 8.0 8.7 9.0+PTX 10.0 10.1 11.0 12.0",
+}
 
 
 class Torch(NamedTuple):
@@ -69,9 +74,15 @@ def cuda_major(nvcc: str | None) -> str:
     return release[1] if release else ""
 
 
-def architecture_flags() -> list[str]:
+def default_architectures(nvcc: str) -> str:
+    known = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
+    entries = DEFAULT_ARCHITECTURES[platform.machine()].split()
+    return " ".join(entry for entry in entries if "sm_" + re.sub(r"\D", "", entry) in known)
+
+
+def architecture_flags(nvcc: str) -> list[str]:
     flags = []
-    listed = os.environ.get("TORCH_CUDA_ARCH_LIST") or DEFAULT_ARCHITECTURES
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST") or default_architectures(nvcc)
     for entry in listed.replace(";", " ").split():
         parts = re.fullmatch(r"(\d+)\.(\d[a-z]?)(\+PTX)?", entry)
         if not parts:
@@ -166,7 +177,7 @@ def add_cuda(ninja: Ninja, torch: Torch, ops: Path, nvcc: str) -> Path:
     linker = [*words("CXX", "c++"), "-shared"]
     stand_in = ninja.link("libtorch_cuda.so", [source], linker, ["-Wl,-soname,libtorch_cuda.so"])
     sources = sorted([*SOURCES.glob("cuda/**/*.cu"), *SOURCES.glob("cuda/*.cpp")])
-    flags = [*NVCC, *architecture_flags(), "-Xcompiler", ",".join(HOST), f"-I{torch.headers}"]
+    flags = [*NVCC, *architecture_flags(nvcc), "-Xcompiler", ",".join(HOST), f"-I{torch.headers}"]
     objects = ninja.compile(sources, "cuda", [nvcc, *COMMON, *flags])
     objects += ninja.compile([SOURCES / "entry/cuda.cpp"], "entry", host_compiler(torch))
     options = ["--no-device-link", "-cudart", "shared", "-Xlinker", "-z,defs,-rpath,$ORIGIN"]

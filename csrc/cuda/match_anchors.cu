@@ -1,162 +1,296 @@
-// A thread takes an anchor through the boxes, which its block holds in shared memory a panel at a
-// time. Forcing needs each box's best IoU, so it takes a second pass that finds the same IoUs
-// again.
+// A first launch lays out the boxes, and indexes them if they are many. Then a warp takes 32
+// anchors, and looks only at the boxes that meet their hull. Forcing needs each box's best IoU, so
+// it takes a second pass, over just the boxes whose best IoU some anchor of the warp could have.
 #include "core/match_anchors.h"
-#include "cuda/boxes.cuh"
 #include "cuda/kernels.h"
-#include "cuda/workspace.cuh"
+#include "cuda/spatial_index.cuh"
 
 namespace fastanchors::cuda {
 namespace {
 
-constexpr int kThreads = 256;  // and the boxes of a panel
+constexpr int kThreads = 128;
+constexpr int64_t kBoxesToIndex = 1024;  // more than so many are indexed
+constexpr uint32_t kNone = ~0u;
 
-// The bits of an IoU, which order as it does.
 template <class Real>
-using IouBits = std::conditional_t<sizeof(Real) == 4, unsigned, unsigned long long>;
-
-// Numbers are stored inverted, so that atomicMax finds the lowest and 0 stands for none.
-using Inverted = unsigned long long;
+struct ImageBoxes {
+  uint32_t first;      // the lowest box that exists, or kNone
+  Real width, height;  // typical of them
+};
 
 template <class Real>
 struct MatchPlan {
   MatchAnchorsParams<Real> params;
-  IouBits<Real>* best_ious;  // [images, boxes]; null without forcing
-  Inverted* best_anchors;    // [images, boxes], for boxes that overlap an anchor
-  Inverted* first_anchors;   // [images]: the first finite one, which is best for all other boxes
-};
+  typename Upright<Real>::Pruning pruning;
+  // These are [images, boxes].
+  AlignedBox<Real>* frames{};
+  AlignedBox<Real>* footprints{};
+  AtomicBits<Real>* best_ious{};  // whose bits order as they do; null without forcing
+  uint32_t* best_anchors{};       // kNone for a box that overlaps none; null unless they are forced
+  ImageBoxes<Real>* summaries{};
+  SpatialIndex<Real> index{};
+  uint32_t* votes{};
 
-template <class Real>
-FA_DEVICE AlignedBox<Real> finite_hull(const RowView& view, int frames, int64_t image,
-                                       int64_t row) {
-  return hull<Real>(frames, [&](int frame, Box<Real>& box) {
-    box = read_box<Real>(view, image, row, frame);
-    return is_finite(box);
-  });
-}
-
-template <class Real>
-FA_DEVICE bool has_box(const MatchAnchorsParams<Real>& params, int64_t image, int64_t box) {
-  return params.geometry.is_solid(
-      [&](int frame) { return read_box<Real>(params.boxes, image, box, frame); });
-}
-
-template <class Real>
-struct MatchPanel {
-  AlignedBox<Real> hulls[kThreads];
-  IouBits<Real> best_ious[kThreads];
-  Inverted first_box, first_anchor;
-};
-
-template <class Real, bool Again>
-FA_DEVICE void match_block(const MatchPlan<Real>& plan, int64_t image, int64_t anchor) {
-  MatchPanel<Real>& panel = block_shared<MatchPanel<Real>>();
-  const MatchAnchorsParams<Real>& params = plan.params;
-  const bool exists = anchor < params.num_anchors;
-  const Box<Real> outline =
-      exists ? finite_hull<Real>(params.anchors, params.geometry.frames, image, anchor)
-             : absent_box<Real>();
-  const bool finite = !is_absent(outline);
-  const bool notes_best = !Again && plan.best_ious != nullptr;
-  if (threadIdx.x == 0) panel.first_box = panel.first_anchor = 0;
-  __syncthreads();
-  const bool notes_first = !Again && plan.first_anchors != nullptr;
-  if (notes_first && lane_id() == __ffs(__ballot_sync(kAllLanes, finite)) - 1) {
-    atomicMax(&panel.first_anchor, ~Inverted(anchor));
+  FA_DEVICE auto given(const RowView& view, int64_t image, int64_t row) const {
+    return [&view, image, row](int frame) { return read_box<Real>(view, image, row, frame); };
   }
 
-  int64_t best_box = -1;
-  Real best_iou = 0;
-  int64_t forcing_box = -1;  // the last one
-  for (int64_t first = 0; first < params.num_boxes; first += kThreads) {
-    const int64_t mine = first + threadIdx.x, slot = image * params.num_boxes + mine;
-    const bool staged = mine < params.num_boxes;
-    const AlignedBox<Real> box =
-        staged && has_box(params, image, mine)
-            ? finite_hull<Real>(params.boxes, params.geometry.frames, image, mine)
-            : absent_box<Real>();
-    panel.hulls[threadIdx.x] = box;
-    panel.best_ious[threadIdx.x] = Again && staged ? plan.best_ious[slot] : 0;
-    if (lane_id() == __ffs(__ballot_sync(kAllLanes, !is_absent(box))) - 1) {
-      atomicMax(&panel.first_box, ~Inverted(mine));
-    }
-    __syncthreads();
+  FA_DEVICE bool has_box(int64_t image, int64_t box) const {
+    return box < params.num_boxes && params.geometry.is_solid(given(params.boxes, image, box));
+  }
 
-    for (int base = 0; base < kThreads && first + base < params.num_boxes; base += 32) {
-      uint32_t near = touching(outline, panel.hulls + base, params.geometry.plus);
-      for (; near != 0; near &= near - 1) {
-        const int i = base + __ffs(near) - 1;
-        const Real overlap =
-            params.geometry.frames == 1
-                ? iou<Real>(outline, panel.hulls[i], params.geometry.plus)
-                : tube_iou<Real>(
-                      params.geometry.frames,
-                      [&](int frame) {
-                        return read_box<Real>(params.anchors, image, anchor, frame);
-                      },
-                      [&](int frame) {
-                        return read_box<Real>(params.boxes, image, first + i, frame);
-                      },
-                      params.geometry.plus);
-        if (!(overlap > 0)) continue;
-        if (overlap > best_iou) {
-          best_iou = overlap;
-          best_box = first + i;
-        }
-        const auto bits = bit_cast<IouBits<Real>>(overlap);
-        if (notes_best) atomicMax(&panel.best_ious[i], bits);
-        if (Again && bits == panel.best_ious[i] && overlap >= params.min_force_iou) {
-          forcing_box = first + i;
-          if (plan.best_anchors == nullptr) continue;
-          atomicMax(&plan.best_anchors[image * params.num_boxes + first + i], ~Inverted(anchor));
-        }
+  FA_DEVICE bool has_anchor(int64_t image, int64_t anchor) const {
+    bool finite = anchor < params.num_anchors;
+    for (int frame = 0; finite && frame < params.geometry.frames; ++frame) {
+      finite = is_finite(read_box<Real>(params.anchors, image, anchor, frame));
+    }
+    return finite;
+  }
+
+  FA_DEVICE Footprint<Real> footprint(int64_t image, int64_t box) const {
+    if (!has_box(image, box)) return {nowhere<Real>(), 0, 0};
+    return pruning.footprint(given(params.boxes, image, box));
+  }
+};
+
+// The lowest number below `count` for which `holds` does, or kNone. One warp finds it.
+template <class Holds>
+FA_DEVICE uint32_t first_that(int64_t count, Holds holds) {
+  for (int64_t first = 0; first < count; first += kWarp) {
+    uint32_t lanes = lanes_with(holds(first + lane_id()));
+    if (lanes != 0) return uint32_t(first) + pop_bit(lanes);
+  }
+  return kNone;
+}
+
+template <class Real>
+__global__ void __launch_bounds__(kPhasedThreads, 1)
+    lay_out_kernel(const __grid_constant__ MatchPlan<Real> plan) {
+  const MatchAnchorsParams<Real>& params = plan.params;
+  const int32_t frames = params.geometry.frames;
+  for_each_item(params.images * params.num_boxes, [&](int64_t at) {
+    const int64_t image = quotient(at, params.num_boxes), box = at - image * params.num_boxes;
+    plan.footprints[at] = {plan.footprint(image, box).box};
+    for (int frame = 0; frame < frames; ++frame) {
+      plan.frames[at * frames + frame] = {read_box<Real>(params.boxes, image, box, frame)};
+    }
+    if (plan.best_ious != nullptr) plan.best_ious[at] = 0;
+    if (plan.best_anchors != nullptr) plan.best_anchors[at] = kNone;
+  });
+  for_each_warp_item(params.images, [&](int64_t image) {
+    ImageBoxes<Real> summary{};
+    summary.first =
+        first_that(params.num_boxes, [&](int64_t box) { return plan.has_box(image, box); });
+    if (plan.index.capacity > 0) {
+      const Box<Real> sample = plan.footprint(image, lane_id() * params.num_boxes / kWarp).box;
+      summary.width = lane_sum(max_of(sample.x2 - sample.x1, Real(0))) / kWarp;
+      summary.height = lane_sum(max_of(sample.y2 - sample.y1, Real(0))) / kWarp;
+    }
+    if (lane_id() == 0) plan.summaries[image] = summary;
+  });
+
+  if (plan.index.capacity == 0) return;
+  // The index ends two phases before its first vote.
+  if (blockIdx.x == 0 && threadIdx.x == 0) plan.votes[0] = 0;
+  Phases phases(plan.votes);
+  plan.index.build(
+      phases, params.images, [&](int64_t) { return uint32_t(params.num_boxes); },
+      [&](int64_t image, uint32_t box) { return Bounds<Real>::of(plan.footprint(image, box), 0); });
+}
+
+// One warp's 32 anchors, in the first pass or in the one that `Forces`. Under LowQuality, the first
+// leaves each anchor's best box in its match, for the second to finish.
+template <class Real, bool Forces>
+class AnchorWarp {
+ public:
+  FA_DEVICE AnchorWarp(const MatchPlan<Real>& plan, int64_t image, int64_t anchor)
+      : plan_(plan), image_(image), anchor_(anchor), first_box_(image * plan.params.num_boxes) {}
+
+  FA_DEVICE void run() {
+    const MatchAnchorsParams<Real>& params = plan_.params;
+    const int64_t row = image_ * params.num_anchors + anchor_;
+    const bool exists = anchor_ < params.num_anchors,
+               unfinished = params.forcing == Forcing::LowQuality;
+    int64_t match = Forces && unfinished && exists ? params.matches[row] : kBackground;
+    if (Forces && exists) best_iou_ = params.ious[row];
+    bool finite = false;
+    if (exists) {
+      first_frame_ = read_box<Real>(params.anchors, image_, anchor_, 0);
+      finite =
+          params.geometry.frames == 1 ? is_finite(first_frame_) : plan_.has_anchor(image_, anchor_);
+    }
+    if (Forces) ceiling_ = lane_max(bit_cast<Bits>(best_iou_));
+    footprint_ = finite ? plan_.pruning.footprint([&](int frame) { return own(frame); }).box
+                        : nowhere<Real>();
+    if (!Forces || ceiling_ != 0) visit_boxes();
+    if (!exists) return;
+
+    if (!Forces) {
+      const uint32_t best = best_iou_ > 0 ? best_box_ : plan_.summaries[image_].first;
+      if (finite && best != kNone)
+        match = unfinished ? best : params.unforced_match(best, best_iou_);
+      params.matches[row] = match;
+      params.ious[row] = best_iou_;
+    } else if (unfinished) {
+      if (forcing_box_ < 0 && match >= 0)
+        params.matches[row] = params.unforced_match(match, best_iou_);
+    } else if (forcing_box_ >= 0 && params.forcing == Forcing::AllBestAnchors) {
+      params.matches[row] = forcing_box_;
+    }
+  }
+
+ private:
+  using Bits = AtomicBits<Real>;
+
+  // Boxes that meet the anchors' hull are saved up, and then compared 32 at a time.
+  struct Storage {
+    uint32_t queue[2 * kWarp];
+    AlignedBox<Real> first_frames[kWarp], footprints[kWarp];
+    Bits best_ious[kWarp];
+  };
+
+  static FA_DEVICE Storage& shared() {
+    return block_shared<Storage[kThreads / kWarp]>()[warp_id()];
+  }
+
+  FA_DEVICE Box<Real> own(int frame) const {
+    return frame == 0 ? first_frame_ : read_box<Real>(plan_.params.anchors, image_, anchor_, frame);
+  }
+
+  FA_DEVICE void visit_boxes() {
+    const uint32_t count = uint32_t(plan_.params.num_boxes);
+    const Box<Real> hull = hull_of_lanes(footprint_);
+    if (plan_.index.capacity == 0) {
+      for (uint32_t box = lane_id(); box - lane_id() < count; box += kWarp) {
+        offer(hull, lesser(box, count - 1), box < count);
+      }
+    } else {
+      // Anchors that lie far apart search one by one, as their hull would meet many more boxes.
+      const ImageBoxes<Real>& typical = plan_.summaries[image_];
+      const auto reach = [&](const Box<Real>& box) {
+        const Real width = box.x2 - box.x1 + typical.width,
+                   height = box.y2 - box.y1 + typical.height;
+        return box.x1 <= box.x2 ? width * height : 0;
+      };
+      const bool apart = any_lane(reach(hull) > 4 * lane_sum(reach(footprint_)));
+      announce_path(apart ? "anchors apart" : "anchors together");
+      for (uint32_t lane = 0; lane < (apart ? kWarp : 1); ++lane) {
+        const Box<Real> query = apart ? from_lane(footprint_, lane) : hull;
+        plan_.index.search(image_, count, Bounds<Real>::of({query, 0, infinity<Real>()}, 0),
+                           [&](uint32_t box, bool exists) { offer(query, box, exists); });
       }
     }
-    __syncthreads();
-    if (notes_best && panel.best_ious[threadIdx.x] != 0) {
-      atomicMax(&plan.best_ious[slot], panel.best_ious[threadIdx.x]);
+    if (queued_ > 0) compare();
+  }
+
+  // Each lane brings one box. It does no harm to offer one twice.
+  FA_DEVICE void offer(const Box<Real>& hull, uint32_t box, bool exists) {
+    bool near = exists & meet(hull, load_box(plan_.footprints + first_box_ + box));
+    if (Forces) {
+      const Bits best = plan_.best_ious[first_box_ + box];
+      near &= (best <= ceiling_) & (bit_cast<Real>(best) >= plan_.params.min_force_iou);
+    }
+    const uint32_t lanes = lanes_with(near);
+    if (near) shared().queue[queued_ + __popc(lanes & lower_lanes())] = box;
+    queued_ += __popc(lanes);
+    if (queued_ >= kWarp) compare();
+  }
+
+  FA_DEVICE void compare() {
+    Storage& near = shared();
+    const uint32_t count = lesser(queued_, kWarp);
+    const uint32_t* numbers = near.queue + (queued_ -= count);
+    const bool notes_best = !Forces && plan_.best_ious != nullptr;
+    __syncwarp();
+    const int64_t brought = first_box_ + numbers[lesser(lane_id(), count - 1)];
+    const Bits best = Forces       ? plan_.best_ious[brought]
+                      : notes_best ? peek(plan_.best_ious + brought)
+                                   : ~Bits(0);
+    near.first_frames[lane_id()] = plan_.frames[brought * plan_.params.geometry.frames];
+    near.footprints[lane_id()] = plan_.footprints[brought];
+    near.best_ious[lane_id()] = best;
+    __syncwarp();
+
+    uint32_t met = footprint_.x1 <= footprint_.x2 ? kAllLanes >> (kWarp - count) : 0;
+    if (count > 16) met &= boxes_met(footprint_, near.footprints);
+    with_frames(plan_.params.geometry, [&](const auto& geometry) {
+      const auto iou_with = [&](uint32_t i) {
+        const AlignedBox<Real>* frames = plan_.frames + (first_box_ + numbers[i]) * geometry.frames;
+        return geometry.template overlap<Real>(
+            [&](int frame) { return own(frame); },
+            [&](int frame) {
+              return load_box(frame == 0 ? near.first_frames + i : frames + frame);
+            });
+      };
+      // Two at a time, so that their long divisions overlap.
+      while (met != 0) {
+        const uint32_t i = pop_bit(met), j = geometry.frames == 1 && met != 0 ? pop_bit(met) : i;
+        const Real first = iou_with(i), second = geometry.frames == 1 ? iou_with(j) : first;
+        note(first, numbers[i], near.best_ious + i);
+        note(second, numbers[j], near.best_ious + j);
+      }
+    });
+    __syncwarp();
+    if (notes_best && near.best_ious[lane_id()] > best)
+      atomicMax(plan_.best_ious + brought, near.best_ious[lane_id()]);
+  }
+
+  FA_DEVICE void note(Real iou, uint32_t box, Bits* best_of_box) {
+    const Bits bits = bit_cast<Bits>(iou);
+    if (Forces) {
+      if (!((bits == *best_of_box) & (iou > 0))) return;
+      forcing_box_ = greater(forcing_box_, int32_t(box));
+      if (plan_.best_anchors != nullptr)
+        atomicMin(plan_.best_anchors + first_box_ + box, uint32_t(anchor_));
+    } else {
+      const bool better = (iou > best_iou_) | ((iou == best_iou_) & (box < best_box_));
+      best_iou_ = better ? iou : best_iou_;
+      best_box_ = better ? box : best_box_;
+      if (bits > peek(best_of_box)) atomicMax(best_of_box, bits);
     }
   }
 
-  const int64_t row = image * params.num_anchors + anchor;
-  if (Again) {
-    if (forcing_box >= 0 && plan.best_anchors == nullptr) {
-      params.matches[row] = params.forcing == Forcing::LowQuality ? best_box : forcing_box;
-    }
-  } else if (exists) {
-    if (best_box < 0) best_box = int64_t(~panel.first_box);
-    params.matches[row] =
-        finite && best_box >= 0 ? params.unforced_match(best_box, best_iou) : kBackground;
-    params.ious[row] = best_iou;
-  }
-  if (notes_first && threadIdx.x == 0) atomicMax(&plan.first_anchors[image], panel.first_anchor);
-  __syncthreads();
-}
+  const MatchPlan<Real>& plan_;
+  const int64_t image_, anchor_, first_box_;
+  Box<Real> first_frame_{}, footprint_;
+  uint32_t queued_ = 0;
+  Real best_iou_ = 0;
+  uint32_t best_box_ = kNone;
+  int32_t forcing_box_ = -1;  // the last one
+  Bits ceiling_ = 0;          // the best IoU of the warp's anchors
+};
 
-template <class Real, bool Again>
-__global__ void __launch_bounds__(kThreads, 2)
+template <class Real, bool Forces>
+__global__ void __launch_bounds__(kThreads, 4)
     match_kernel(const __grid_constant__ MatchPlan<Real> plan) {
-  const int64_t blocks = ceil_div(plan.params.num_anchors, kThreads);
-  for (int64_t task = blockIdx.x; task < plan.params.images * blocks; task += gridDim.x) {
-    const int64_t image = task / blocks;
-    match_block<Real, Again>(plan, image, (task - image * blocks) * kThreads + threadIdx.x);
+  const int64_t per_image = ceil_div(plan.params.num_anchors, kThreads);
+  for (int64_t task = blockIdx.x; task < plan.params.images * per_image; task += gridDim.x) {
+    // A pyramid's last anchors are its largest and meet the most boxes, so they start first.
+    const int64_t image = quotient(task, per_image);
+    const int64_t block = (image + 1) * per_image - 1 - task;
+    AnchorWarp<Real, Forces>(plan, image, block * kThreads + threadIdx.x).run();
   }
 }
 
 // Each box takes its best anchor, and the later box wins a clash.
 template <class Real>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kPhasedThreads, 1)
     claim_kernel(const __grid_constant__ MatchPlan<Real> plan) {
   const MatchAnchorsParams<Real>& params = plan.params;
   for (int64_t image = blockIdx.x; image < params.images; image += gridDim.x) {
+    // It is best for all boxes that overlap none.
+    const uint32_t first_anchor = first_that(
+        params.num_anchors, [&](int64_t anchor) { return plan.has_anchor(image, anchor); });
     const auto for_each_claim = [&](auto claim) {
-      for (int64_t box = threadIdx.x; box < params.num_boxes; box += kThreads) {
-        const int64_t slot = image * params.num_boxes + box;
-        if (bit_cast<Real>(plan.best_ious[slot]) < params.min_force_iou) continue;
-        Inverted anchor = plan.best_anchors[slot];
-        if (anchor == 0) anchor = plan.first_anchors[image];
-        if (anchor == 0 || !has_box(params, image, box)) continue;
-        claim(reinterpret_cast<long long*>(params.matches + image * params.num_anchors + ~anchor),
+      for (int64_t box = threadIdx.x; box < params.num_boxes; box += kPhasedThreads) {
+        const int64_t at = image * params.num_boxes + box;
+        const uint32_t anchor =
+            plan.best_anchors[at] == kNone ? first_anchor : plan.best_anchors[at];
+        if (anchor == kNone || bit_cast<Real>(plan.best_ious[at]) < params.min_force_iou ||
+            !plan.has_box(image, box)) {
+          continue;
+        }
+        claim(reinterpret_cast<long long*>(params.matches + image * params.num_anchors + anchor),
               box);
       }
     };
@@ -172,21 +306,30 @@ template <class Real>
 void match_anchors(const MatchAnchorsParams<Real>& params, Runtime& runtime) {
   const int64_t blocks = params.images * ceil_div(params.num_anchors, kThreads);
   if (blocks == 0) return;
-  const Forcing forcing = params.num_boxes == 0 ? Forcing::None : params.forcing;
+  const int64_t boxes = params.images * params.num_boxes;
+  const Forcing forcing = boxes == 0 ? Forcing::None : params.forcing;
+  const bool indexed = params.num_boxes > kBoxesToIndex;
   const Launcher launcher(runtime);
-  MatchPlan<Real> plan{params, nullptr, nullptr, nullptr};
+  MatchPlan<Real> plan{params, {params.geometry, 0}};
+  plan.params.forcing = forcing;
   Workspace workspace;
-  if (forcing != Forcing::None)
-    workspace.reserve_zeroed(plan.best_ious, params.images * params.num_boxes);
-  if (forcing == Forcing::BestAnchor) {
-    workspace.reserve_zeroed(plan.best_anchors, params.images * params.num_boxes);
-    workspace.reserve_zeroed(plan.first_anchors, params.images);
+  workspace.reserve(plan.frames, boxes * params.geometry.frames);
+  workspace.reserve(plan.footprints, boxes);
+  workspace.reserve(plan.summaries, params.images);
+  if (forcing != Forcing::None) workspace.reserve(plan.best_ious, boxes);
+  if (forcing == Forcing::BestAnchor) workspace.reserve(plan.best_anchors, boxes);
+  if (indexed) {
+    plan.index.reserve(workspace, params.images, params.num_boxes);
+    workspace.reserve(plan.votes, Phases::kVoteWords);
   }
   workspace.commit(launcher, runtime);
+  const int64_t busy = ceil_div(boxes, indexed ? kWarp : kPhasedThreads);
+  launcher.launch_phased(lay_out_kernel<Real>, std::max(busy, params.images / kPhasedWarps), plan);
   launcher.launch(match_kernel<Real, false>, blocks, kThreads, plan);
   if (forcing != Forcing::None) launcher.launch(match_kernel<Real, true>, blocks, kThreads, plan);
-  if (forcing == Forcing::BestAnchor)
-    launcher.launch(claim_kernel<Real>, params.images, kThreads, plan);
+  if (forcing == Forcing::BestAnchor) {
+    launcher.launch(claim_kernel<Real>, params.images, kPhasedThreads, plan);
+  }
 }
 
 FA_INSTANTIATE(match_anchors);

@@ -1,36 +1,35 @@
 #include "core/nms.h"
+#include "cuda/engine.cuh"
 #include "cuda/kernels.h"
-#include "cuda/pipeline.cuh"
 
 namespace fastanchors::cuda {
 namespace {
 
 template <class Real>
 struct GivenBoxes {
-  RowView boxes;
+  static constexpr bool kOneClass = true;
+  RowView boxes, groups;
 
-  FA_DEVICE void put(const BoxStore<Real>& store, int64_t image, int64_t position,
-                     Key<Real> key) const {
-    const uint32_t index = key_index(key);
-    store.put(position, [&](int frame, Box<Real>& box) {
-      box = read_box<Real>(boxes, image, index, frame);
-      return is_finite(box) && key != unranked_key<Real>(index);
-    });
+  FA_DEVICE bool frame(const CandidatesParams<Real>&, int64_t image, Key<Real> key, int frame,
+                       Box<Real>& box) const {
+    box = read_box<Real>(boxes, image, key_index(key), frame);
+    return is_finite(box);
+  }
+
+  FA_DEVICE int64_t group(const CandidatesParams<Real>&, int64_t image, Key<Real> key) const {
+    return groups.id(groups.offset(image, key_index(key)));
   }
 };
 
 template <class Real>
 struct IndexWriter {
   NmsOutputs out;
-  int64_t places;
 
-  FA_DEVICE void write(int64_t image, int64_t place, Key<Real> key, const AlignedBox<Real>*) const {
-    out.indices[image * places + place] = key_index(key);
+  FA_DEVICE void write(int64_t row, Key<Real> key, const AlignedBox<Real>*) const {
+    out.indices[row] = key_index(key);
   }
 
-  FA_DEVICE void pad(int64_t image, int64_t place) const {
-    out.indices[image * places + place] = -1;
-  }
+  FA_DEVICE void pad(int64_t row) const { out.indices[row] = -1; }
 
   FA_DEVICE void count(int64_t image, int64_t count) const {
     if (out.counts != nullptr) out.counts[image] = count;
@@ -41,25 +40,17 @@ struct IndexWriter {
 
 template <class Real>
 void nms(const NmsParams<Real>& params, Runtime& runtime) {
-  const auto run = [&](Sorter<Real>&& sorter) {
-    const auto make_writer = [&](int64_t places) {
-      return IndexWriter<Real>{params.allocate(places), places};
-    };
-    Workspace workspace;
-    run_pipeline(sorter, GivenBoxes<Real>{params.boxes}, params.suppression,
-                 params.grouped ? &params.groups : nullptr, params.fixed_shape, make_writer,
-                 workspace, runtime);
+  CandidatesParams<Real> head = plain_head(params.images, params.min_score);
+  const RowView& scores = params.scores;
+  add_level(head, {1, int32_t(params.count), 1, 0},
+            {scores, scores.image_stride, 0, scores.row_stride, 0, 0});
+  head.top_k = params.top_k;
+  const auto make_writer = [&](int64_t places) {
+    return IndexWriter<Real>{params.allocate(places)};
   };
-  const bool limited = params.top_k < params.count;
-  if (!limited && params.min_score == -infinity<Real>()) {
-    return run(Sorter<Real>(params.images, params.scores, params.count));
-  }
-  auto scores = Scores<Real>::plain(params.images, 1, params.min_score);
-  scores.levels[0].shape = {1, int32_t(params.count), 1, 0};
-  scores.levels[0].scores = {
-      params.scores, params.scores.image_stride, 0, params.scores.row_stride, 0, 0};
-  Selection<Real> selection(scores, limited ? params.top_k : kNoLimit, Scope::Image, Scope::Image);
-  run(Sorter<Real>(params.images, selection));
+  // No group has a cap of its own, so to the engine's limits they are one.
+  run_engine(head, GivenBoxes<Real>{params.boxes, params.groups}, {params.grouped, 0, 1},
+             params.suppression, params.fixed_shape, make_writer, runtime);
 }
 
 FA_INSTANTIATE(nms);

@@ -1,244 +1,153 @@
-// Sorts each segment's keys. A block sorts a tile of 4,096; longer segments then merge eight runs a
-// launch. The last launch hands each key to a sink, which has
-//
-//   place(image, s, rank, position, key)   for a key of the image's segment s, and
-//   close(image, s, count)                 called once a segment, by a whole block.
+// Sorts lists of distinct keys, in a phased kernel. A block sorts a tile, and then each phase
+// merges eight sorted runs into one.
 #pragma once
 
 #include <cub/block/block_merge_sort.cuh>
 
-#include "cuda/select.cuh"
+#include "cuda/phases.cuh"
 
 namespace fastanchors::cuda {
 
-constexpr int kSortThreads = 512;
-constexpr int kSortTile = 4096;
-// CUB lays a thread's keys side by side in shared memory, so an odd number avoids bank conflicts.
-constexpr int kKeysPerThread = kSortTile / kSortThreads + 1;
+constexpr uint32_t kSortTile = 1024;
 constexpr int kRunsPerMerge = 8;
 
-template <class Real>
-struct SortPlan {
-  int64_t images;
-  Layout layout;
-  // The keys come from a selection. Without one, each image's are made from all of `scores`.
-  Selected<Real> selected;
-  RowView scores;
-  int64_t num_scores;
-  Key<Real>*sorted, *spare;
-  Segment* segments;
-  int32_t blocks_per_segment;
-  bool merges;
-};
-
-// What a NaN score gets when there is no selection to drop it. It sorts last.
-template <class Real>
-FA_DEVICE Key<Real> unranked_key(uint32_t index) {
-  return Key<Real>(~BitsOf<Real>(0)) << 32 | index;
-}
-
-// A tile of 16-byte keys would not fit in shared memory, so their places are sorted instead.
-template <int Items, class AnyKey>
-FA_DEVICE void block_sort(const AnyKey* keys, AnyKey* sorted, uint32_t count) {
-  constexpr bool kDirect = sizeof(AnyKey) == 8;
-  using Item = std::conditional_t<kDirect, AnyKey, uint32_t>;
-  using Sort = cub::BlockMergeSort<Item, kSortThreads, Items>;
-  const auto key_at = [&](uint32_t i) { return i < count ? keys[i] : ~AnyKey(0); };
-  const auto key_of = [&](Item item) { return kDirect ? AnyKey(item) : key_at(uint32_t(item)); };
-  Item items[Items];
-#pragma unroll
-  for (int i = 0; i < Items; ++i) {
-    const uint32_t place = i * kSortThreads + threadIdx.x;
-    items[i] = kDirect ? Item(key_at(place)) : place;
-  }
-  Sort(block_shared<typename Sort::TempStorage>()).Sort(items, [&](Item a, Item b) {
-    return key_of(a) < key_of(b);
-  });
-#pragma unroll
-  for (int i = 0; i < Items; ++i) {
-    const uint32_t rank = threadIdx.x * Items + i;
-    if (rank < count) sorted[rank] = key_of(items[i]);
-  }
-}
-
-// It ends with a barrier.
+// One block sorts at most a tile, in place or not. It ends with a barrier.
 template <class AnyKey>
 FA_DEVICE void sort_tile(const AnyKey* keys, AnyKey* sorted, uint32_t count) {
-  if (count > 2 * kSortThreads) {
-    block_sort<kKeysPerThread>(keys, sorted, count);
-  } else if (count > 128) {
-    block_sort<2>(keys, sorted, count);
-  } else if (threadIdx.x < count) {
-    const AnyKey key = keys[threadIdx.x];
-    uint32_t rank = 0;
-    for (uint32_t i = 0; i < count; ++i) rank += keys[i] < key;
-    sorted[rank] = key;
+  constexpr int kEach = kSortTile / kPhasedThreads;
+  using Sort = cub::BlockMergeSort<AnyKey, kPhasedThreads, kEach>;
+  AnyKey mine[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const uint32_t place = i * kPhasedThreads + thread_id();
+    mine[i] = place < count ? keys[place] : ~AnyKey(0);
+  }
+  Sort(phase_shared<typename Sort::TempStorage>()).Sort(mine, [](AnyKey a, AnyKey b) {
+    return a < b;
+  });
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    if (thread_id() * kEach + i < count) sorted[thread_id() * kEach + i] = mine[i];
   }
   __syncthreads();
 }
 
-// Copies group s out of its image's pool into `spare`, after the room that the lower groups need.
-template <class Real>
-FA_DEVICE Segment gather_group(const SortPlan<Real>& plan, int64_t image, int32_t s) {
-  struct Storage {
-    uint32_t gathered;
-  };
-  Storage& shared = block_shared<Storage>();
-  const Pool<Real>& pool = plan.selected.pool;
-  const uint32_t* counts = pool.group_counts + image * pool.groups;
-  if (counts[s] == 0) return {};
-  uint32_t warps = 0;
-  for (int32_t g = threadIdx.x; g < s; g += kSortThreads) warps += ceil_div(counts[g], kWarp);
-  if (threadIdx.x == 0) shared.gathered = 0;
-  const int64_t start =
-      plan.layout.start(image, 0) + int64_t(block_sum<kSortThreads>(warps).total) * kWarp;
-  const uint32_t pooled = plan.selected.images[image].pooled;
-#pragma unroll 4
-  for (uint32_t i = threadIdx.x; i < pooled; i += kSortThreads) {
-    const int64_t at = image * pool.capacity + i;
-    if (pool.key_groups[at] == s)
-      plan.spare[start + atomicAdd(&shared.gathered, 1u)] = pool.keys[at];
+// One block places 2^`bits` of a tile's keys, from `first` on, by counting the lesser ones. That is
+// more work than sorting, but several blocks can share a tile. It ends with a barrier.
+template <class AnyKey>
+FA_DEVICE void place_by_counting(const AnyKey* keys, AnyKey* sorted, uint32_t count, uint32_t first,
+                                 int bits) {
+  AnyKey* all = phase_shared<AnyKey[kSortTile]>();
+#pragma unroll
+  for (uint32_t i = 0; i < kSortTile; i += kPhasedThreads) {
+    all[i + thread_id()] = i + thread_id() < count ? keys[i + thread_id()] : ~AnyKey(0);
   }
   __syncthreads();
-  return {start, counts[s], 0};
+  const uint32_t team = kPhasedThreads >> bits, member = thread_id() & (team - 1);
+  const uint32_t place = first + (thread_id() << bits) / kPhasedThreads;
+  const AnyKey key = all[place];
+  uint32_t rank = 0;
+  for (uint32_t base = 0; base < (place < count ? count : 0); base += 16 * team) {
+#pragma unroll
+    for (uint32_t i = 0; i < 16; ++i) {
+      if (all[base + 16 * member + (i ^ member)] < key) ++rank;  // each member on its own bank
+    }
+  }
+  rank = across_lanes(rank, [](uint32_t a, uint32_t b) { return a + b; }, team);
+  if (place < count && member == 0) sorted[rank] = key;
+  __syncthreads();
 }
 
-template <class Real, class Sink>
-__global__ void __launch_bounds__(kSortThreads, 1)
-    sort_tiles_kernel(const __grid_constant__ SortPlan<Real> plan,
-                      const __grid_constant__ Sink sink) {
-  const Selected<Real>& selected = plan.selected;
-  const int64_t tasks = plan.images * plan.layout.per_image * plan.blocks_per_segment;
-  for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
-    const int64_t number = task / plan.blocks_per_segment, image = number / plan.layout.per_image;
-    const uint32_t part = uint32_t(task - number * plan.blocks_per_segment);
-    const int32_t s = int32_t(number - image * plan.layout.per_image);
-
-    Segment segment{plan.layout.start(image, s), uint32_t(plan.num_scores), 0};
-    if (selected.pool.keys != nullptr) segment = gather_group(plan, image, s);
-    Key<Real>* keys = plan.spare + segment.start;
-    if (selected.pool.keys == nullptr && selected.segments != nullptr) {
-      segment.count = selected.segments[number].count;
-      keys = selected.lists + selected.layout.start(image, s);
-    }
-    if (part == 0) {
-      if (threadIdx.x == 0) plan.segments[number] = segment;
-      sink.close(image, s, segment.count);
-    }
-
-    const uint32_t step = plan.blocks_per_segment * kSortTile;
-    for (uint32_t first = part * kSortTile; first < segment.count; first += step) {
-      const uint32_t count = lesser(segment.count - first, kSortTile);
-      if (selected.segments == nullptr) {
-        for (uint32_t i = first + threadIdx.x; i < first + count; i += kSortThreads) {
-          const Real score = plan.scores.template real<Real>(plan.scores.offset(image, i));
-          keys[i] = score == score ? make_key(score, i) : unranked_key<Real>(i);
-        }
-        __syncthreads();
-      }
-      sort_tile(keys + first, plan.sorted + segment.start + first, count);
-    }
-    if (plan.merges) continue;
-    for (uint32_t rank = threadIdx.x; rank < segment.count; rank += kSortThreads) {
-      sink.place(image, s, rank, segment.start + rank, plan.sorted[segment.start + rank]);
-    }
+// How many of `count` keys are less than `key`. They lie in `Runs` ascending runs of `run` keys, a
+// power of two. The binary searches go side by side, so that their loads overlap.
+template <int Runs, class AnyKey>
+FA_DEVICE uint32_t count_less(const AnyKey* keys, uint32_t count, uint32_t run, AnyKey key) {
+  uint32_t next[Runs], end[Runs], less = 0;
+#pragma unroll
+  for (int i = 0; i < Runs; ++i) {
+    next[i] = uint32_t(lesser<uint64_t>(uint64_t(i) * run, count));
+    end[i] = lesser(next[i] + run, count);
+    less -= next[i];
   }
+  for (uint32_t step = run; step > 0; step /= 2) {
+    AnyKey probes[Runs];
+#pragma unroll
+    for (int i = 0; i < Runs; ++i) {
+      probes[i] = next[i] + step <= end[i] ? keys[next[i] + step - 1] : key;
+    }
+#pragma unroll
+    for (int i = 0; i < Runs; ++i) next[i] += probes[i] < key ? step : 0;
+  }
+#pragma unroll
+  for (int i = 0; i < Runs; ++i) less += next[i];
+  return less;
 }
 
-constexpr int kMergeThreads = 256;
-
-// Keys are distinct, so a key's place is the number of lesser keys in the runs being merged.
-template <class Real, class Sink>
-__global__ void __launch_bounds__(kMergeThreads, 2)
-    merge_runs_kernel(const __grid_constant__ SortPlan<Real> plan,
-                      const __grid_constant__ Sink sink, int64_t run, bool last) {
-  const auto tasks_of = [&](int64_t number) {
-    return ceil_div(plan.segments[number].count, kMergeThreads);
-  };
-  const int32_t per_image = plan.layout.per_image;
-  for_each_task<kMergeThreads>(
-      plan.images * per_image, tasks_of, [&](int64_t number, uint32_t task) {
-        const Segment segment = plan.segments[number];
-        const int64_t i = task * kMergeThreads + threadIdx.x;
-        if (i >= segment.count) return;
-        const Key<Real>* keys = plan.sorted + segment.start;
-        const Key<Real> key = keys[i];
-        const int64_t begin = i & -(run * kRunsPerMerge), own = i & -run;
-        const int64_t end = lesser<int64_t>(begin + run * kRunsPerMerge, segment.count);
-        uint32_t rank = uint32_t(begin + i - own);
-        for (int64_t other = begin; other < end; other += run) {
-          if (other != own)
-            rank += count_less(keys + other, uint32_t(lesser(run, end - other)), key);
-        }
-        plan.spare[segment.start + rank] = key;
-        if (last)
-          sink.place(number / per_image, int32_t(number % per_image), rank, segment.start + rank,
-                     key);
-      });
-}
-
-template <class Real>
-class Sorter {
- public:
-  // For what `selection` hands over.
-  Sorter(int64_t images, Selection<Real>& selection)
-      : selection_(&selection), longest_(selection.largest_group()) {
-    plan_.images = images;
-    plan_.layout = selection.groups();
-  }
-
-  // For all `count` scores of each image, which saves the launches of a selection.
-  Sorter(int64_t images, const RowView& scores, int64_t count) : longest_(count) {
-    plan_.images = images;
-    plan_.layout = Layout::make(Scope::Image, 1, [&](int32_t) { return count; });
-    plan_.scores = scores;
-    plan_.num_scores = count;
-  }
-
-  Sorter(const Sorter&) = delete;
-
-  const SortPlan<Real>& plan() const { return plan_; }
-  int64_t longest() const { return longest_; }
-  int64_t positions() const { return plan_.images * plan_.layout.image_size; }
-  int64_t num_segments() const { return plan_.images * plan_.layout.per_image; }
-
-  void reserve(Workspace& workspace) {
-    if (selection_ != nullptr) {
-      selection_->reserve(workspace);
-    } else {
-      workspace.reserve(plan_.spare, positions());
-    }
-    workspace.reserve(plan_.sorted, positions());
-    workspace.reserve(plan_.segments, num_segments());
-  }
-
-  // Runs the selection too. Afterwards the keys are in `plan().sorted`.
-  template <class Sink>
-  void run(const Launcher& launcher, const Sink& sink) {
-    if (selection_ != nullptr) {
-      selection_->run(launcher);
-      plan_.selected = selection_->result();
-      plan_.spare = plan_.selected.lists;
-    }
-    const int64_t card = 8 * launcher.multiprocessors();
-    const int64_t tiles = plan_.selected.pool.keys != nullptr ? 1 : ceil_div(longest_, kSortTile);
-    plan_.blocks_per_segment =
-        int32_t(std::max<int64_t>(std::min(tiles, card / num_segments()), 1));
-    plan_.merges = longest_ > kSortTile;
-    launcher.launch(sort_tiles_kernel<Real, Sink>, num_segments() * plan_.blocks_per_segment,
-                    kSortThreads, plan_, sink);
-    const int64_t blocks = std::min(card, ceil_div(positions(), kMergeThreads));
-    for (int64_t run = kSortTile; run < longest_; run *= kRunsPerMerge) {
-      launcher.launch(merge_runs_kernel<Real, Sink>, blocks, kMergeThreads, plan_, sink, run,
-                      run * kRunsPerMerge >= longest_);
-      std::swap(plan_.sorted, plan_.spare);
-    }
-  }
-
- private:
-  SortPlan<Real> plan_{};
-  Selection<Real>* selection_ = nullptr;
-  int64_t longest_;
+template <class AnyKey>
+struct UnsortedList {
+  const AnyKey* keys;  // may lie in the sort's spare array
+  int64_t start;       // in those
+  uint32_t count;
 };
+
+// Sorts `list_of(0)` to `list_of(lists - 1)`, and returns the one of the arrays that holds them.
+template <class AnyKey, class ListOf>
+FA_DEVICE AnyKey* sort_lists(Phases& phases, int64_t lists, ListOf list_of, AnyKey* sorted,
+                             AnyKey* spare) {
+  // A task is 2^bits keys: a tile or, if that would leave blocks idle or the tile is short, a
+  // piece.
+  const auto task_bits = [&](uint32_t count) {
+    int bits = 5;
+    while (bits < 8 && lists * count > int64_t(num_blocks()) << bits) ++bits;
+    return bits < 7 || count <= 256 ? bits : 10;
+  };
+  bool unfinished = false;
+  for_each_block_task(
+      lists,
+      [&](int64_t number) {
+        const uint32_t count = list_of(number).count;
+        return count == 0 ? 0 : ((count - 1) >> task_bits(count)) + 1;
+      },
+      [&](int64_t number, uint32_t task) {
+        const UnsortedList<AnyKey> list = list_of(number);
+        const int bits = task_bits(list.count);
+        const uint32_t first = (task << bits) & -kSortTile,
+                       count = lesser(list.count - first, kSortTile);
+        if (1u << bits == kSortTile) {
+          sort_tile(list.keys + first, sorted + list.start + first, count);
+        } else {
+          place_by_counting(list.keys + first, sorted + list.start + first, count,
+                            (task << bits) - first, bits);
+        }
+        unfinished |= task << bits == kSortTile;
+      });
+
+  for (uint64_t run = kSortTile; phases.end_with_vote(unfinished && thread_id() % kWarp == 0);
+       run *= kRunsPerMerge) {
+    const uint64_t merged = run * kRunsPerMerge;
+    announce_path(run == kSortTile ? "one merge" : "more merges");
+    unfinished = false;
+    for_each_warp_task(
+        lists, [&](int64_t number) { return ceil_div(list_of(number).count, kWarp); },
+        [&](int64_t number, uint32_t task) {
+          const UnsortedList<AnyKey> list = list_of(number);
+          const uint32_t i = task * kWarp + lane_id(), first = uint32_t(i & -merged);
+          if (i >= list.count) return;
+          const AnyKey key = sorted[list.start + i];
+          const AnyKey* runs = sorted + list.start + first;
+          const uint32_t count = list.count - first;
+          const uint32_t rank = count <= 2 * run ? count_less<2>(runs, count, uint32_t(run), key)
+                                : count <= 4 * run
+                                    ? count_less<4>(runs, count, uint32_t(run), key)
+                                    : count_less<kRunsPerMerge>(runs, count, uint32_t(run), key);
+          spare[list.start + first + rank] = key;
+          unfinished |= i == merged;
+        });
+    AnyKey* const filled = spare;
+    spare = sorted;
+    sorted = filled;
+  }
+  return sorted;
+}
 
 }  // namespace fastanchors::cuda

@@ -1,49 +1,57 @@
 #include "core/topk_per_level.h"
 #include "cuda/kernels.h"
-#include "cuda/sort.cuh"
+#include "cuda/select/select.cuh"
 
 namespace fastanchors::cuda {
 namespace {
 
 template <class Real>
-struct TopkSink {
-  TopkPerLevelParams<Real> params;
-
-  FA_DEVICE void put(int64_t image, int32_t level, int64_t rank, Real value, int64_t index) const {
-    const int64_t place = image * params.places + params.levels[level].first_place + rank;
-    params.values[place] = value;
-    params.indices[place] = index;
-  }
-
-  FA_DEVICE void place(int64_t image, int32_t level, uint32_t rank, int64_t, Key<Real> key) const {
-    put(image, level, rank, key_value<Real>(key), key_index(key));
-  }
-
-  FA_DEVICE void close(int64_t image, int32_t level, uint32_t count) const {
-    for (int64_t rank = count + threadIdx.x; rank < params.levels[level].k; rank += blockDim.x) {
-      put(image, level, rank, 0, -1);
-    }
-  }
+struct TopkPlan {
+  const CandidatesParams<Real>* head;
+  uint32_t* votes;
+  SelectPlan<Real> select;  // whose result is laid out as the outputs are
+  Real* values;
+  int64_t* indices;
 };
+
+template <class Real>
+__global__ void __launch_bounds__(kPhasedThreads, 1)
+    topk_kernel(const __grid_constant__ TopkPlan<Real> plan) {
+  Phases phases(plan.votes);
+  const Selected<Real> selected =
+      Selection<Real, true>(plan.select, copy_to_shared(plan.head))
+          .run(phases, kMaxCandidates, [](int64_t, Key<Real>) { return true; });
+  const Layout& layout = plan.select.selected;
+  for_each_item(plan.select.images * layout.image_size(), [&](int64_t place) {
+    const int64_t image = quotient(place, layout.image_size());
+    int32_t level = 0;
+    while (place >= layout.start(image, level + 1)) ++level;
+    const bool filled =
+        place - layout.start(image, level) < selected.count(image * layout.per_image + level);
+    plan.values[place] = filled ? key_value<Real>(selected.keys[place]) : 0;
+    plan.indices[place] = filled ? int64_t(key_index(selected.keys[place])) : -1;
+  });
+}
 
 }  // namespace
 
 template <class Real>
 void topk_per_level(const TopkPerLevelParams<Real>& params, Runtime& runtime) {
   if (params.images == 0 || params.places == 0) return;
-  auto scores = Scores<Real>::plain(params.images, params.num_levels, -infinity<Real>());
-  int64_t k = 0;
+  CandidatesParams<Real> head = plain_head(params.images, -infinity<Real>());
   for (int l = 0; l < params.num_levels; ++l) {
-    scores.levels[l] = {params.levels[l].shape, params.levels[l].scores, {}};
-    k = std::max(k, params.levels[l].k);
+    add_level(head, params.levels[l].shape, params.levels[l].scores);
   }
+  TopkPlan<Real> plan{nullptr, nullptr, {}, params.values, params.indices};
+  plan.select.make(head, Scope::Level, [&](int32_t l) { return params.levels[l].k; }, false);
+
   const Launcher launcher(runtime);
-  Selection<Real> selection(scores, k, Scope::Level, Scope::Level);
-  Sorter<Real> sorter(params.images, selection);
   Workspace workspace;
-  sorter.reserve(workspace);
+  workspace.upload(plan.head, head);
+  workspace.reserve_zeroed(plan.votes, Phases::kVoteWords);
+  plan.select.reserve(workspace);
   workspace.commit(launcher, runtime);
-  sorter.run(launcher, TopkSink<Real>{params});
+  launcher.launch_phased(topk_kernel<Real>, plan.select.useful_blocks(), plan);
 }
 
 FA_INSTANTIATE(topk_per_level);

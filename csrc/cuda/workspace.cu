@@ -4,11 +4,9 @@
 namespace fastanchors::cuda {
 namespace {
 
-constexpr size_t kAlignment = 256;
+constexpr size_t kAlignment = 256, kUploadAlignment = 16;
 constexpr int kThreads = 256;
 constexpr int kMaxZeroed = 8;
-// A launch costs more with larger arguments, and they end at 32,764 bytes.
-constexpr int kFewValues = 256, kManyValues = 4000;
 
 struct Zeroing {
   int32_t count;
@@ -16,34 +14,44 @@ struct Zeroing {
   int64_t words[kMaxZeroed];
 };
 
-template <int Capacity>
-struct Upload {
-  double* target;
-  int32_t count;
-  double values[Capacity];
+// Words on their way to the device. Most are 0, as unused levels and halves of whole numbers are,
+// and those take no room.
+struct Parcel {
+  static constexpr uint32_t kGroups = 80, kValues = 860;
+
+  uint32_t* target;
+  uint32_t words;
+  uint32_t present[kGroups];  // a bit for each word that is not 0
+  uint16_t first_value[kGroups];
+  uint32_t values[kValues];
+
+  // Takes as many as fit.
+  Parcel(const uint32_t* source, size_t count, uint32_t* target)
+      : target(target), words(0), present{}, first_value{}, values{} {
+    for (uint32_t used = 0; words < std::min<size_t>(count, 32 * kGroups); ++words) {
+      if (words % 32 == 0) first_value[words / 32] = uint16_t(used);
+      if (source[words] == 0) continue;
+      if (used == kValues) break;
+      present[words / 32] |= 1u << words % 32;
+      values[used++] = source[words];
+    }
+  }
+
+  FA_DEVICE uint32_t word(uint32_t i) const {
+    const uint32_t bits = present[i / 32], bit = 1u << i % 32;
+    return bits & bit ? values[first_value[i / 32] + __popc(bits & (bit - 1))] : 0;
+  }
 };
 
-template <int Capacity>
 __global__ void __launch_bounds__(kThreads, 2)
-    prepare_kernel(const __grid_constant__ Zeroing zeroing,
-                   const __grid_constant__ Upload<Capacity> upload) {
-  for_each_item(upload.count, [&](int64_t i) { upload.target[i] = upload.values[i]; });
-  for (int part = 0; part < zeroing.count; ++part) {
-    for_each_item(zeroing.words[part], [&](int64_t i) { zeroing.starts[part][i] = 0; });
+    prepare_kernel(const __grid_constant__ Zeroing zeroing, const __grid_constant__ Parcel parcel) {
+  for_each_item(parcel.words, [&](int64_t i) { parcel.target[i] = parcel.word(uint32_t(i)); });
+  for (int region = 0; region < zeroing.count; ++region) {
+    for_each_item(zeroing.words[region], [&](int64_t i) { zeroing.starts[region][i] = 0; });
   }
 }
 
-template <int Capacity>
-void prepare(const Launcher& launcher, const Zeroing& zeroing, const double* values, int64_t count,
-             double* target) {
-  Upload<Capacity> upload{target, int32_t(count), {}};
-  std::copy_n(values, count, upload.values);
-  int64_t blocks = ceil_div(count, kThreads);
-  for (int part = 0; part < zeroing.count; ++part) {
-    blocks = std::max(blocks, ceil_div(zeroing.words[part], 8 * kThreads));
-  }
-  launcher.launch(prepare_kernel<Capacity>, blocks, kThreads, zeroing, upload);
-}
+void set_pointer(void* pointer, const void* value) { memcpy(pointer, &value, sizeof(value)); }
 
 }  // namespace
 
@@ -53,45 +61,49 @@ void Workspace::add(void* pointer, int64_t count, size_t item_bytes, bool zeroed
         "the inputs are too large: their workspace would exceed 2^56 bytes");
   }
   const size_t bytes = count * item_bytes;
-  parts_.push_back({pointer, bytes_, bytes, zeroed});
-  bytes_ += ceil_div(bytes + kGuardBytes, kAlignment) * kAlignment;
+  regions_.push_back({pointer, bytes_, bytes, zeroed});
+  bytes_ += round_up(bytes + kGuardBytes, kAlignment);
 }
 
-void Workspace::upload(Table& table) {
-  tables_.push_back(&table);
-  values_.insert(values_.end(), table.data, table.data + table.size);
+void Workspace::add_upload(void* pointer, const void* source, size_t bytes) {
+  if (bytes == 0) return;
+  uploads_.push_back({pointer, source, upload_bytes_, bytes});
+  upload_bytes_ += round_up(bytes, kUploadAlignment);
 }
 
 void Workspace::commit(const Launcher& launcher, Runtime& runtime) {
-  const int64_t num_values = values_.size();
-  double* copy = nullptr;
-  if (num_values > 0) reserve(copy, num_values);
+  std::vector<uint32_t> words(upload_bytes_ / sizeof(uint32_t));
+  uint32_t* copy = nullptr;
+  if (!words.empty()) reserve(copy, words.size());
   if (bytes_ == 0) return;
 
   char* base = static_cast<char*>(runtime.workspace(bytes_));
   Zeroing zeroing{};
-  for (const Part& part : parts_) {
-    void* start = base + part.offset;
-    memcpy(part.pointer, &start, sizeof(start));
-    announce_buffer(start, part.bytes);
-    if (!part.zeroed) continue;
+  int64_t most_zeroed = 0;
+  for (const Region& region : regions_) {
+    void* start = base + region.offset;
+    set_pointer(region.pointer, start);
+    announce_buffer(start, region.bytes);
+    if (!region.zeroed) continue;
     if (zeroing.count == kMaxZeroed) throw std::logic_error("too many zeroed buffers");
     zeroing.starts[zeroing.count] = static_cast<uint32_t*>(start);
-    zeroing.words[zeroing.count++] = part.bytes / sizeof(uint32_t);
+    zeroing.words[zeroing.count] = region.bytes / sizeof(uint32_t);
+    most_zeroed = std::max(most_zeroed, zeroing.words[zeroing.count++]);
   }
-  const double* next = copy;
-  for (Table* table : tables_) {
-    table->data = next;
-    next += table->size;
+  for (const Upload& upload : uploads_) set_pointer(upload.pointer, copy + upload.offset / 4);
+  for (const Upload& upload : uploads_) {
+    memcpy(words.data() + upload.offset / 4, upload.source, upload.bytes);
   }
 
-  if (num_values <= kFewValues) {
-    return prepare<kFewValues>(launcher, zeroing, values_.data(), num_values, copy);
-  }
-  for (int64_t first = 0; first < num_values; first += kManyValues) {
-    prepare<kManyValues>(launcher, first == 0 ? zeroing : Zeroing{}, values_.data() + first,
-                         std::min<int64_t>(kManyValues, num_values - first), copy + first);
-  }
+  size_t sent = 0;
+  do {
+    const Parcel parcel(words.data() + sent, words.size() - sent, copy + sent);
+    const int64_t threads = std::max<int64_t>(parcel.words, ceil_div(most_zeroed, 8));
+    launcher.launch(prepare_kernel, ceil_div(threads, kThreads), kThreads, zeroing, parcel);
+    sent += parcel.words;
+    zeroing = {};
+    most_zeroed = 0;
+  } while (sent < words.size());
 }
 
 }  // namespace fastanchors::cuda

@@ -40,14 +40,12 @@ def test_it_loads_beside_torch(library):
     assert fastanchors.build_info().cuda_problem == ""
 
 
-def test_no_kernel_spills_registers_on_sm_90(library):
-    usage = dump(library, "--dump-resource-usage", "--gpu-architecture", "sm_90")
-    if "arch = sm_90" not in usage:
-        lacking("TORCH_CUDA_ARCH_LIST did not include 9.0")
+def test_no_kernel_spills_registers_on_any_architecture_built(library):
+    usage = dump(library, "--dump-resource-usage")
     # Spilled registers live on the stack, as do arrays that never got registers.
-    stacks = dict(re.findall(r"Function (\S+):\s+REG:\d+ STACK:(\d+)", usage))
-    assert len(stacks) == usage.count("Function ") > 40
-    assert {kernel: size for kernel, size in stacks.items() if size != "0"} == {}
+    stacks = re.findall(r"Function (\S+):\s+REG:\d+ STACK:(\d+)", usage)
+    assert len(stacks) == usage.count("Function ") > 30
+    assert [(kernel, size) for kernel, size in stacks if size != "0"] == []
 
 
 def test_every_operation_rounds_as_on_the_cpu(library):

@@ -22,7 +22,7 @@ EACH_CALL = pytest.mark.parametrize(("name", "make"), EVERY_CALL, ids=CALL_IDS)
 CAPTURABLE = pytest.mark.parametrize(
     ("name", "make"),
     [*FIXED_SHAPE.items(), ("detections", lambda seed: head(seed, (48, 8), max_output=900))],
-    ids=[*FIXED_SHAPE, "detections over two windows"],
+    ids=[*FIXED_SHAPE, "detections over several windows"],
 )
 
 
@@ -80,6 +80,14 @@ def test_a_graph_replays_on_new_inputs(name, make):
         assert_identical(result, on_cpu(name, make(seed)))
 
 
+def test_a_call_that_waits_says_why_it_cannot_be_captured():
+    arguments = to_device(scored_boxes(0), GPU)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        arguments["scores"].mul_(1)
+        with pytest.raises(RuntimeError, match="max_output"):
+            call("nms", arguments)
+
+
 @EACH_CALL
 def test_on_a_device_that_is_not_current(name, make):
     if torch.cuda.device_count() < 2:
@@ -122,7 +130,7 @@ def test_offsets_beyond_int32():
 
 
 def assert_repeatable(name, arguments):
-    """Blocks run one at a time in the emulator, so a race between them could only show here."""
+    """The emulator makes every write visible at once, so a weak order could only show here."""
     expected, on_gpu = on_cpu(name, arguments), to_device(arguments, GPU)
     for result in [call(name, on_gpu) for _ in range(100)]:
         assert_identical(result, expected)
@@ -136,7 +144,7 @@ def test_a_full_card_selects_the_same_every_time(order, scope):
 
 
 def test_a_full_card_suppresses_the_same_every_time():
-    """Each image has three windows, and is settled while blocks still compare the others."""
-    arguments = scored_boxes(0, 40_000)
+    """Each image takes several windows and the spatial index."""
+    arguments = scored_boxes(0, 100_000)
     batch = {"boxes": arguments["boxes"].view(4, -1, 4), "scores": arguments["scores"].view(4, -1)}
     assert_repeatable("nms_padded", arguments | batch)

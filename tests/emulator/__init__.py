@@ -20,8 +20,15 @@ _SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-re
 
 class Counters(ctypes.Structure):
     _fields_ = [
-        (name, ctypes.c_int64) for name in ("launches", "waits", "workspace_bytes", "largest_grid")
+        *((name, ctypes.c_int64) for name in ("launches", "waits", "workspace_bytes")),
+        ("largest_grid", ctypes.c_int64),
+        ("_paths", ctypes.c_char * 512),
     ]
+
+    @property
+    def paths(self):
+        """The names that the kernels gave to ``announce_path``."""
+        return set(self._paths.decode().splitlines())
 
 
 def build(sanitized):
@@ -73,3 +80,14 @@ def counting(multiprocessors=0):
     finally:
         card.value = 0
         ctypes.pointer(result)[0] = live
+
+
+@contextlib.contextmanager
+def capturing():
+    """Within the block, the stream says that it is capturing a graph."""
+    flag = ctypes.c_bool.in_dll(load(), "emulator_capturing")
+    flag.value = True
+    try:
+        yield
+    finally:
+        flag.value = False

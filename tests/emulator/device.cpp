@@ -6,7 +6,7 @@
 #include <cuda/platform.cuh>
 #include <memory>
 #include <mutex>
-#include <numeric>
+#include <string>
 #include <vector>
 
 #include "emulator.h"
@@ -14,12 +14,15 @@
 // Python reads and resets these.
 struct Counters {
   int64_t launches, waits, workspace_bytes, largest_grid;
+  char paths[512];  // their names, each followed by a line break
 };
 
 extern "C" {
 __attribute__((visibility("default"))) Counters emulator_counters{};
 // 0 draws a small number for each op, so that blocks also stride over their work.
 __attribute__((visibility("default"))) int emulator_multiprocessors = 0;
+// Whether the stream claims to be capturing a graph.
+__attribute__((visibility("default"))) bool emulator_capturing = false;
 }
 
 namespace emulator {
@@ -99,6 +102,11 @@ void fill_with_garbage(void* start, size_t bytes) { memset(start, 1 + chance() %
 
 void track_buffer(void* start, size_t bytes) { op->buffers.push_back({start, bytes}); }
 
+void note_path(const char* name) {
+  const std::string line = std::string(name) + '\n';
+  if (!strstr(emulator_counters.paths, line.c_str())) strcat(emulator_counters.paths, line.c_str());
+}
+
 void confine_to_host(fastanchors::Table& table) {
   if (table.size == 0) return;
   const size_t bytes = table.size * sizeof(double);
@@ -116,6 +124,9 @@ void run_op(fastanchors::FunctionRef<void(fastanchors::Runtime&)> launcher) {
 
 cudaError_t launch(const cudaLaunchConfig_t& config, fastanchors::FunctionRef<void()> thread) {
   const uint64_t blocks = config.gridDim.x, threads = config.blockDim.x;
+  const bool together = config.numAttrs > 0 && config.attrs[0].val.cooperative;
+  // Only one block a multiprocessor is sure to fit on every card.
+  if (together && blocks > uint64_t(op->multiprocessors)) return cudaErrorInvalidConfiguration;
   if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > 1024 || threads % 32 != 0) {
     return cudaErrorInvalidConfiguration;
   }
@@ -124,15 +135,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, fastanchors::FunctionRef<vo
   emulator_counters.largest_grid = std::max<int64_t>(emulator_counters.largest_grid, blocks);
   gridDim = config.gridDim;
   blockDim = config.blockDim;
-  std::vector<unsigned> order(blocks);
-  std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), order.end(), chance);
-  op->on_device([&] {
-    for (const unsigned block : order) {
-      blockIdx = block;
-      run_block(thread);
-    }
-  });
+  op->on_device([&] { run_grid(together, thread); });
   return cudaSuccess;
 }
 
@@ -166,6 +169,12 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   for (const auto& [to, bytes] : op->copies)
     std::copy(bytes.begin(), bytes.end(), static_cast<char*>(to));
   op->copies.clear();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  if (stream != op->stream()) return cudaErrorInvalidResourceHandle;
+  *status = emulator_capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
 }
 

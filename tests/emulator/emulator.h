@@ -13,8 +13,8 @@ namespace emulator {
 
 extern std::mt19937_64 chance;
 
-// Runs one block to its end.
-void run_block(fastanchors::FunctionRef<void()> thread);
+// Runs every block to its end. They can meet at a barrier only if launched `together`.
+void run_grid(bool together, fastanchors::FunctionRef<void()> thread);
 void fill_with_garbage(void* start, size_t bytes);
 
 // Runs `launcher` as one op: alone, and on the emulator's stream and memory.

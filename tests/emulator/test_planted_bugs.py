@@ -8,7 +8,7 @@ import tempfile
 import numpy as np
 import pytest
 
-from . import load, under_sanitizers
+from . import counting, load, under_sanitizers
 
 VALUES = np.arange(128.0)
 
@@ -22,14 +22,21 @@ def reverse(bug):
     return out if kernel(bug.encode(), *pointers) else None
 
 
-def last_words(bug):
+def add_up(bug, by_ticket=False):
+    kernel = load().emulator_add_up
+    kernel.restype = ctypes.c_double
+    with counting(multiprocessors=4):
+        return kernel(bug.encode(), by_ticket, ctypes.c_void_p(VALUES.ctypes.data))
+
+
+def last_words(bug, kernel=reverse):
     """What a process writes to stderr before the bug ends it."""
     load()
     with tempfile.TemporaryFile("w+") as report:
         if (child := os.fork()) == 0:
             faulthandler.disable()
             os.dup2(report.fileno(), 2)
-            reverse(bug)
+            kernel(bug)
             os._exit(0)
         assert os.waitpid(child, 0)[1] != 0, "the bug went unnoticed"
         report.seek(0)
@@ -46,6 +53,22 @@ def test_a_wrong_result(bug):
     # Garbage can be as small as 1e-300, and then only the 0 among the values shows it.
     for _ in range(20):
         assert not np.array_equal(reverse(bug), VALUES[::-1])
+
+
+@pytest.mark.parametrize(
+    ("bug", "by_ticket"), [("ticket before the work", True), ("missing grid barrier", False)]
+)
+def test_a_race_between_blocks(bug, by_ticket):
+    assert {add_up("", by_ticket) for _ in range(100)} == {VALUES.sum()}
+    assert {add_up(bug, by_ticket) for _ in range(100)} != {VALUES.sum()}
+
+
+@pytest.mark.parametrize(
+    ("bug", "message"),
+    [("divergent grid", "a grid diverges"), ("blocks not launched together", "cooperative launch")],
+)
+def test_a_broken_rule_of_the_grid(bug, message):
+    assert message in last_words(bug, add_up)
 
 
 @pytest.mark.parametrize("bug", ["too many threads", "empty grid", "default stream"])

@@ -28,20 +28,37 @@ struct alignas(16) uint4 {
 
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorInvalidResourceHandle };
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidConfiguration,
+  cudaErrorInvalidResourceHandle,
+  cudaErrorNoKernelImageForDevice
+};
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount };
 enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
+enum cudaLaunchAttributeID { cudaLaunchAttributeCooperative };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 using cudaStream_t = struct Stream*;
+
+struct cudaLaunchAttribute {
+  enum cudaLaunchAttributeID id;
+  struct {
+    int cooperative;
+  } val;
+};
 
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   cudaStream_t stream;
+  cudaLaunchAttribute* attrs;
+  unsigned numAttrs;
 };
 
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int device);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t);
 cudaError_t cudaStreamSynchronize(cudaStream_t);
+cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status);
 cudaError_t cudaGetLastError();
 const char* cudaGetErrorString(cudaError_t);
 
@@ -57,10 +74,13 @@ struct Place {
 };
 
 cudaError_t launch(const cudaLaunchConfig_t& config, fastanchors::FunctionRef<void()> thread);
-// Returns whether any thread's `vote` was true.
-bool meet_block(bool vote, Place place);
+void meet_grid(Place place);
+// Returns how many threads' `vote` was true.
+int meet_block(bool vote, Place place);
 // Returns every lane's `value`.
 const uint32_t* meet_warp(unsigned mask, uint32_t value, Place place);
+// May let another block run.
+void after_atomic();
 
 inline uint32_t shuffle(unsigned mask, uint32_t value, int from, Place place) {
   const uint32_t* values = meet_warp(mask, value, place);
@@ -74,6 +94,7 @@ T update(T* address, Update next) {
                 std::is_same_v<T, long long>);
   const T old = *address;
   *address = next(old);
+  after_atomic();
   return old;
 }
 
@@ -83,14 +104,17 @@ template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                Arguments&&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...));
-  static_assert(sizeof(std::tuple<Parameters...>) <= 32764, "a kernel's arguments are too large");
+  static_assert(sizeof(std::tuple<Parameters...>) <= 4096, "a kernel's arguments are too large");
   const std::tuple<Parameters...> copies(arguments...);
   return emulator::launch(*config, [&] { std::apply(kernel, copies); });
 }
 
 inline void __syncthreads(emulator::Place place = {}) { emulator::meet_block(false, place); }
-inline int __syncthreads_or(int vote, emulator::Place place = {}) {
+inline int __syncthreads_count(int vote, emulator::Place place = {}) {
   return emulator::meet_block(vote, place);
+}
+inline int __syncthreads_or(int vote, emulator::Place place = {}) {
+  return __syncthreads_count(vote, place) > 0;
 }
 inline void __syncwarp(emulator::Place place = {}) { emulator::meet_warp(~0u, 0, place); }
 inline void __threadfence() {}
@@ -101,8 +125,8 @@ inline unsigned __ballot_sync(unsigned mask, int vote, emulator::Place place = {
   for (int lane = 0; lane < 32; ++lane) bits |= votes[lane] << lane;
   return bits;
 }
-inline int __all_sync(unsigned mask, int vote, emulator::Place place = {}) {
-  return __ballot_sync(mask, vote, place) == mask;
+inline int __any_sync(unsigned mask, int vote, emulator::Place place = {}) {
+  return __ballot_sync(mask, vote, place) != 0;
 }
 inline unsigned __shfl_sync(unsigned mask, unsigned value, int lane, emulator::Place place = {}) {
   return emulator::shuffle(mask, value, lane, place);
@@ -116,10 +140,11 @@ inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, int bits,
 }
 
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 template <class T>
-T __ldcg(const T* address) {
+T __ldg(const T* address) {
   return *address;
 }
 
@@ -138,6 +163,9 @@ T atomicMax(T* address, T value) {
 inline unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value) {
   return emulator::update(address, [&](unsigned old) { return old == expected ? value : old; });
 }
-inline unsigned atomicInc(unsigned* address, unsigned last) {
-  return emulator::update(address, [&](unsigned old) { return old >= last ? 0 : old + 1; });
+inline unsigned atomicAnd(unsigned* address, unsigned bits) {
+  return emulator::update(address, [&](unsigned old) { return old & bits; });
+}
+inline unsigned atomicOr(unsigned* address, unsigned bits) {
+  return emulator::update(address, [&](unsigned old) { return old | bits; });
 }

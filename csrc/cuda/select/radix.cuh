@@ -6,14 +6,14 @@
 #pragma once
 
 #include "core/key.h"
-#include "cuda/threads.cuh"
+#include "cuda/phases.cuh"
 
 namespace fastanchors::cuda {
 
 // The extremes of some keys' values. Both only grow, from 0, so atomicMax merges them.
 template <class Real>
 struct Extremes {
-  using Word = std::conditional_t<sizeof(Real) == 4, unsigned, unsigned long long>;
+  using Word = AtomicBits<Real>;
   Word inverted_best, worst;
 
   FA_DEVICE void include(Key<Real> key) {
@@ -21,12 +21,16 @@ struct Extremes {
     worst = greater(worst, Word(key >> 32));
   }
 
+  // Looking first spares most of the atomic operations.
   FA_DEVICE void merge_into(Extremes& total) const {
-    if (inverted_best != 0) atomicMax(&total.inverted_best, inverted_best);
-    if (worst != 0) atomicMax(&total.worst, worst);
+    if (inverted_best > peek(&total.inverted_best)) atomicMax(&total.inverted_best, inverted_best);
+    if (worst > peek(&total.worst)) atomicMax(&total.worst, worst);
   }
 
-  FA_DEVICE Extremes load_global() const { return {__ldcg(&inverted_best), __ldcg(&worst)}; }
+  FA_DEVICE void merge_warp_into(Extremes& total) const {
+    const Extremes all{lane_max(inverted_best), lane_max(worst)};
+    if (lane_id() == 0) all.merge_into(total);
+  }
 };
 
 struct Bin {
@@ -65,9 +69,8 @@ struct Range {
 };
 
 // The bin in which the count reaches `wanted`, or else the last. One warp finds it, by 32-way
-// search. `bins` is a power of two, and `load` reads a word or four of `histogram`.
-template <class Load>
-FA_DEVICE Bin find_bin(const uint32_t* histogram, uint32_t bins, uint32_t wanted, Load load) {
+// search. `bins` is a power of two.
+FA_DEVICE Bin find_bin(const uint32_t* histogram, uint32_t bins, uint32_t wanted) {
   Bin bin{};
   for (uint32_t span = bins; span > 1;) {
     const uint32_t lanes = lesser(span, kWarp), width = span / lanes, lane = lane_id();
@@ -76,75 +79,95 @@ FA_DEVICE Bin find_bin(const uint32_t* histogram, uint32_t bins, uint32_t wanted
       const auto* quads = reinterpret_cast<const uint4*>(histogram + bin.number + lane * width);
 #pragma unroll 8
       for (uint32_t i = 0; i < width / 4; ++i) {
-        const uint4 quad = load(quads + ((i + lane) & (width / 4 - 1)));  // spread over the banks
+        const uint4 quad = quads[(i + lane) & (width / 4 - 1)];  // spread over the banks
         mine += quad.x + quad.y + quad.z + quad.w;
       }
     } else if (lane < lanes) {
-      for (uint32_t i = 0; i < width; ++i) mine += load(histogram + bin.number + lane * width + i);
+      for (uint32_t i = 0; i < width; ++i) mine += histogram[bin.number + lane * width + i];
     }
     const uint32_t through = bin.before + inclusive_lane_sum(mine);
-    const int chosen = __ffs(__ballot_sync(kAllLanes, through >= wanted || lane == lanes - 1)) - 1;
+    const int chosen = __ffs(lanes_with(through >= wanted || lane == lanes - 1)) - 1;
     bin.number += chosen * width;
-    bin.inside = __shfl_sync(kAllLanes, mine, chosen);
-    bin.before = __shfl_sync(kAllLanes, through, chosen) - bin.inside;
+    bin.inside = from_lane(mine, chosen);
+    bin.before = from_lane(through, chosen) - bin.inside;
     span = width;
   }
   return bin;
 }
 
-// Moves the best `k` of more than k keys to the front, in no order, and returns a bound that
-// separates them from the rest. `range` holds the k-th. One block does it, and ends with a barrier.
+// Calls `visit(key, exists)` from all threads of the block, with several loads in flight.
+template <class AnyKey, class Visit>
+FA_DEVICE void for_each_key(const AnyKey* keys, uint32_t count, Visit visit) {
+  constexpr uint32_t kLoads = 32 / sizeof(AnyKey);
+  for (uint32_t first = warp_id() * kWarp; first < count; first += kLoads * kPhasedThreads) {
+    AnyKey loaded[kLoads];
+#pragma unroll
+    for (uint32_t i = 0; i < kLoads; ++i) {
+      loaded[i] = keys[lesser(first + i * kPhasedThreads + lane_id(), count - 1)];
+    }
+#pragma unroll
+    for (uint32_t i = 0; i < kLoads; ++i) {
+      visit(loaded[i], first + i * kPhasedThreads + lane_id() < count);
+    }
+  }
+}
+
+// Copies the best `k` of more than k keys to `out`, in no order. `range` holds the k-th. One block
+// does it.
 template <class Real>
-FA_DEVICE Key<Real> keep_best(Key<Real>* keys, uint32_t count, uint32_t k, Range<Real> range,
-                              uint32_t last_index) {
+FA_DEVICE void copy_best(const Key<Real>* keys, uint32_t count, uint32_t k, Range<Real> range,
+                         uint32_t last_index, Key<Real>* out) {
+  constexpr uint32_t kFew = 128;
   constexpr uint32_t kBins = 1024;
   struct Storage {
     alignas(16) uint32_t histogram[kBins];
     Extremes<Real> extremes;
     Bin bin;
-    uint32_t kept;
+    Key<Real> few[kFew];
+    uint32_t copied, undecided;
   };
-  Storage& shared = block_shared<Storage>();
+  Storage& shared = phase_shared<Storage>();
 
-  for (bool exact = false; !exact;) {
+  if (thread_id() == 0) shared.copied = shared.undecided = 0;
+  for (uint32_t inside = ~0u; inside > kFew;) {
     range.divide_into(kBins);
-    for (uint32_t i = threadIdx.x; i < kBins; i += blockDim.x) shared.histogram[i] = 0;
-    if (threadIdx.x == 0) {
-      shared.extremes = {};
-      shared.kept = 0;
-    }
+    for (uint32_t i = thread_id(); i < kBins; i += kPhasedThreads) shared.histogram[i] = 0;
+    if (thread_id() == 0) shared.extremes = {};
     __syncthreads();
     Extremes<Real> extremes{};
-#pragma unroll 4
-    for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) {
-      const Key<Real> key = keys[i];
-      if (!range.holds(key)) continue;
+    for_each_key(keys, count, [&](Key<Real> key, bool exists) {
+      if (!exists || !range.holds(key)) return;
       atomicAdd(&shared.histogram[range.bin_of(key)], 1u);
       extremes.include(key);
-    }
-    extremes.merge_into(shared.extremes);
+    });
+    extremes.merge_warp_into(shared.extremes);
     __syncthreads();
     extremes = shared.extremes;
     if (warp_id() == 0) {
-      const Bin bin =
-          find_bin(shared.histogram, kBins, k - range.below, [](auto* at) { return *at; });
+      const Bin bin = find_bin(shared.histogram, kBins, k - range.below);
       if (lane_id() == 0) shared.bin = bin;
     }
     __syncthreads();
     range.move_to(shared.bin);
     range.tighten(extremes, last_index);
-    exact = range.below + shared.bin.inside == k;
+    inside = shared.bin.inside;
   }
 
-  // A key only moves to a place that has been read.
-  for (uint32_t first = 0; first < count; first += blockDim.x) {
-    const uint32_t i = first + threadIdx.x;
-    const Key<Real> key = i < count ? keys[i] : ~Key<Real>(0);
-    __syncthreads();
-    if (key <= range.high) keys[atomicAdd(&shared.kept, 1u)] = key;
-  }
+  for_each_key(keys, count, [&](Key<Real> key, bool exists) {
+    if (!exists || key > range.high) return;
+    if (key < range.low) {
+      out[atomicAdd(&shared.copied, 1u)] = key;
+    } else {
+      shared.few[atomicAdd(&shared.undecided, 1u)] = key;
+    }
+  });
   __syncthreads();
-  return range.high;
+  if (thread_id() >= shared.undecided) return;
+  const Key<Real> key = shared.few[thread_id()];
+  uint32_t rank = range.below;
+#pragma unroll 4
+  for (uint32_t i = 0; i < shared.undecided; ++i) rank += shared.few[i] < key;
+  if (rank < k) out[rank] = key;
 }
 
 }  // namespace fastanchors::cuda
