@@ -31,7 +31,7 @@ def pasting(settings: Settings, thresholded: bool) -> Work:
     def torchvision(masks: Tensor, boxes: Tensor) -> Tensor:
         paste = require("torchvision.models.detection.roi_heads").paste_masks_in_image
         pasted: Tensor = paste(masks[:, None], boxes, size)[:, 0]
-        return pasted
+        return pasted > 0.5 if thresholded else pasted
 
     inputs = scenes.stream(scene, settings)[:2]  # the results alone are far beyond the caches
     threshold, dtype = (0.5, torch.bool) if thresholded else (None, torch.float32)
@@ -44,7 +44,7 @@ def pasting(settings: Settings, thresholded: bool) -> Work:
         Contender.over(call, inputs, _sample, capturable=True),
         _covered(inputs[0][1], size),
         same_values,
-        peers={} if thresholded else peers,
+        peers=peers,
         yardsticks={FLOOR: Contender.over(fill, [()] * len(inputs), capturable=True)},
     )
 
