@@ -129,6 +129,7 @@ def boxes(value: Any, name: str, frames: Any = 1, form: str = "corners") -> Tens
         raise ValueError(
             f"{name} must have {columns} columns for each of frames={frames} frames, got shape "
             f"{list(shape)}. Tubes of T frames need frames=T"
+            + (", and rotated boxes need rotation=" if shape[-1] == 5 else "")
         )
     return value
 

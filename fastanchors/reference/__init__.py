@@ -6,10 +6,10 @@ checks its arguments. The ops also take their higher and forward-mode derivative
 
 from .assign_levels import assign_levels
 from .assigners import match_atss, match_fcos, match_simota, match_task_aligned
+from .box_iou import box_iou
 from .coder import decode_boxes, decode_points, encode_boxes
 from .detections import detections, proposals
 from .grid_anchors import grid_anchors
-from .iou import box_iou
 from .match_anchors import match_anchors
 from .nms import batched_nms, nms, nms_padded
 from .paste_masks import paste_masks

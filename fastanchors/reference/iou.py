@@ -1,32 +1,38 @@
-"""How much boxes overlap."""
+"""How much upright boxes and tubes overlap."""
 
 import torch
 from torch import Tensor
 
-from .._arguments import boxes, working_dtype
-from ._tensors import in_frames
+from .._arguments import working_dtype
+from ._tensors import in_frames, limited
 
 
-def box_iou(
-    first: Tensor, second: Tensor, *, plus_one: bool = False, frames: int | None = 1
-) -> Tensor:
-    """The IoU of each of ``[P, 4 * T]`` with each of ``[G, 4 * T]``: ``[P, G]``.
-
-    A tube's is the mean over its frames. It is 0 for an empty or inverted box, and where an area
-    overflows.
-    """
-    first, second = boxes(first, "first", frames), boxes(second, "second", frames)
-    return paired_iou(first[:, None], second[None], plus_one)
-
-
-def paired_iou(first: Tensor, second: Tensor, plus_one: bool) -> Tensor:
-    """The IoU of the rows ``[..., 4 * T]`` that broadcasting pairs."""
+def paired_iou(first: Tensor, second: Tensor, plus_one: bool, overlap: str = "iou") -> Tensor:
+    """The overlap of the rows ``[..., 4 * T]`` that broadcasting pairs."""
     dtype = working_dtype(first, second)
     a, b = in_frames(first.to(dtype)), in_frames(second.to(dtype))
     low, high = torch.maximum(a[..., :2], b[..., :2]), torch.minimum(a[..., 2:], b[..., 2:])
     shared = (high - low + int(plus_one)).clamp(min=0).prod(-1)
-    union = areas(a, plus_one) + areas(b, plus_one) - shared
-    return frame_mean((shared / union.where(shared > 0, 1)).nan_to_num(nan=0.0))
+    result = over_area(overlap, shared, areas(a, plus_one), areas(b, plus_one))
+    return frame_mean(result - _distance_penalty(a, b, plus_one) if overlap == "diou" else result)
+
+
+def over_area(overlap: str, shared: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """A shared area over the smaller area, the first, or else the union."""
+    divisor = {"ios": torch.minimum(first, second), "iof": first}.get(
+        overlap, first + second - shared
+    )
+    defined = (shared > 0) & (first + second).isfinite()
+    return shared.where(defined, 0) / divisor.where(defined, 1)
+
+
+def _distance_penalty(a: Tensor, b: Tensor, plus_one: bool) -> Tensor:
+    x, y = ((a[..., :2] / 2 + a[..., 2:] / 2) - (b[..., :2] / 2 + b[..., 2:] / 2)).unbind(-1)
+    low, high = torch.minimum(a[..., :2], b[..., :2]), torch.maximum(a[..., 2:], b[..., 2:])
+    width, height = (high - low + int(plus_one)).unbind(-1)
+    distance, diagonal = x * x + y * y, width * width + height * height
+    defined = distance.isfinite() & (diagonal > 0)
+    return limited(distance.where(defined, 0) / diagonal.where(defined, 1), None, 1)
 
 
 def sides(boxes: Tensor, plus_one: bool) -> Tensor:

@@ -23,6 +23,8 @@ STRINGS = {
     ("factor_mode",): ["product", "sqrt"],
     ("top_k_per", "nms_per"): ["image", "level", "class"],
     ("rule",): ["ultralytics", "tood", "yolox", "rtmdet", *RULES],
+    ("overlap",): ["iou", "ios", "iof", "diou", "probiou"],
+    ("rotation",): ["cw_radians", "cw_degrees", "ccw_radians", "ccw_degrees"],
     ("force",): ["none", "low_quality", "best_anchor", "all_best_anchors"],
 }
 DTYPES = [

@@ -68,6 +68,24 @@ def _atan(x):
     return np.where(steep, np.pi / 2 - angle, angle)
 
 
+def _cosine_and_sine(x):
+    wide = x.dtype == np.float64
+    high, middle = ("0x1.921fb4p0", "0x1.4442dp-24") if wide else ("0x1.92p0", "0x1.fb4p-12")
+    x = x.clip(-(2.0**22), 2.0**22)
+    n = np.rint(x * 0.6366197723675814)
+    r = (x - n * float.fromhex(high)) - n * float.fromhex(middle)
+    r = r - n * (5.390302858158119e-15 if wide else 7.549789954891882e-8)
+
+    def series(first, coefficient):
+        terms = [coefficient]
+        for power in range(first, 17 if wide else 9, 2):
+            terms.append(terms[-1] / ((power + 1) * (power + 2)))
+        return _polynomial(terms, -(r * r)) * (r * r)
+
+    cos, sin = 1 - series(2, 1 / 2), r - series(3, 1 / 6) * r
+    return np.where(n % 4 >= 2, -1, 1).astype(x.dtype) * np.where(n % 2, (-sin, cos), (cos, sin))
+
+
 def _sum(x, axis):
     assert axis == -1
     runs = [x[..., first : first + 16].cumsum(-1)[..., -1] for first in range(0, x.shape[-1], 16)]
@@ -81,6 +99,8 @@ def _softmax(x, axis):
 
 _REPLACEMENTS = {
     torch.Tensor.atan: _atan,
+    torch.Tensor.cos: lambda x: _cosine_and_sine(x)[0],
+    torch.Tensor.sin: lambda x: _cosine_and_sine(x)[1],
     torch.Tensor.exp: _exp,
     torch.Tensor.log: _log,
     torch.Tensor.log2: _log2,

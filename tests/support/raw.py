@@ -43,10 +43,10 @@ def with_frames(name, args, kwargs):
     """Adds ``frames`` where the width of the boxes or anchors shows tubes."""
     function = getattr(fastanchors, name)
     signature = inspect.signature(function)
-    if "frames" not in signature.parameters or "frames" in kwargs:
+    if "frames" not in signature.parameters or "frames" in kwargs or kwargs.get("rotation"):
         return kwargs
     given = signature.bind_partial(*args, **kwargs).arguments
-    rows = given.get("anchors", given.get("boxes"))
+    rows = given.get("anchors", given.get("boxes", given.get("a")))
     columns = FORM_COLUMNS[given["coding"].anchor_form] if "coding" in given else 4
     if not isinstance(rows, torch.Tensor) or rows.dim() < 2 or not 0 < columns < rows.shape[-1]:
         return kwargs

@@ -1,17 +1,22 @@
-// The overlap of upright boxes and tubes. An overlap type owns its formula and what may be pruned:
-// kernels ask it for both, and assume nothing about either.
+// The IoU of upright boxes and tubes. An overlap type (see overlap.h) owns its formula and what may
+// be pruned: kernels ask it for both, and assume nothing about either.
 #pragma once
 
 #include "core/geometry/hulls.h"
 
 namespace fastanchors {
 
+template <class V>
+FA_INLINE V shared_area(const Box<V>& a, const Box<V>& b, ScalarOf<V> plus) {
+  const V width = max_of(side(max_of(a.x1, b.x1), min_of(a.x2, b.x2), plus), V{});
+  const V height = max_of(side(max_of(a.y1, b.y1), min_of(a.y2, b.y2), plus), V{});
+  return width * height;
+}
+
 // Symmetric, bit for bit. It is 0 for an empty or inverted box, and where an area overflows.
 template <class V>
 FA_INLINE V iou(const Box<V>& a, const Box<V>& b, ScalarOf<V> plus) {
-  const V width = max_of(side(max_of(a.x1, b.x1), min_of(a.x2, b.x2), plus), V{});
-  const V height = max_of(side(max_of(a.y1, b.y1), min_of(a.y2, b.y2), plus), V{});
-  const V shared = width * height;
+  const V shared = shared_area(a, b, plus);
   return max_of(shared / ((area(a, plus) + area(b, plus)) - shared), V{});
 }
 
@@ -29,6 +34,8 @@ template <class Real>
 struct Upright {
   int32_t frames;
   Real plus;  // see box.h
+
+  FA_INLINE int32_t quads() const { return frames; }
 
   template <class V, class A, class B>
   FA_INLINE V overlap(A a, B b) const {
