@@ -83,7 +83,8 @@ def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None
 
 def _suites(options: argparse.Namespace) -> list[str]:
     """In their own order, in which the first table comes before the rows that are held to it."""
-    usual = record.PUBLISHED if options.docs and options.device == "cpu" else ["targets"]
+    published = [s for s in SUITES if record.key(s, options.device) in record.PUBLISHED]
+    usual = published if options.docs else ["targets"]
     return [suite for suite in SUITES if suite in (options.suite or usual)]
 
 

@@ -13,11 +13,12 @@ Agreement: TypeAlias = Callable[[Any, Any], float]
 Inputs: TypeAlias = Sequence[Sequence[Any]]
 
 OURS = "ours"
-FLOOR = "the floor"
+FLOOR = "a pass over the data"
 STRONGEST = "the strongest peer"
 TORCHVISION = "torchvision"
 STOCK = "stock"
 ONE_THREAD = "one thread"
+TENTHS = "ten calls on a tenth of the input"
 
 NOT_SLOWER = 0.95  # the ratio that equal work reaches in spite of the clock's noise
 

@@ -28,7 +28,7 @@ def draw(results: dict[str, Result], hardware: str, path: Path) -> None:
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter("{x:,g}x")
     axes.set_xlabel(
-        f"times as fast as the strongest peer, on a logarithmic scale\n{hardware}, one thread"
+        f"times as fast as the fastest other code, on a logarithmic scale\n{hardware}, one thread"
     )
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right"]].set_visible(False)

@@ -19,7 +19,7 @@ class Run:
 
 Record: TypeAlias = dict[str, Run]  # by :func:`key`
 
-PUBLISHED = ("targets", "models", "growth", "threads", "unkind", "cuda targets")
+PUBLISHED = ("targets", "models", "growth", "threads", "hard", "cuda targets", "cuda models")
 
 
 def key(suite: str, device: str) -> str:

@@ -7,29 +7,27 @@ import argparse
 import re
 from pathlib import Path
 
-from . import chart
-from .case import NOT_SLOWER, OURS
+from . import chart, columns
+from .case import NOT_SLOWER
 from .record import PUBLISHED, Record, Run, load, save
 from .result import Result
-from .table import (
-    FAILED,
-    MET,
-    MISSED,
-    against,
-    markdown,
-    milliseconds,
-    outcome,
-    reached,
-    table,
-    worst_first,
-)
+from .table import MET, markdown, notes, outcome, worst_first
 
 ROOT = Path(__file__).parents[1]
 
 _RECORD = "benchmarks/published.json"
 _WORST_ROWS = 8
+_TITLES = {
+    "targets": "Functions, CPU",
+    "models": "Models, CPU",
+    "growth": "Growth",
+    "threads": "Two threads",
+    "hard": "Hard inputs",
+    "cuda targets": "Functions, GPU",
+    "cuda models": "Models, GPU",
+}
 
-# What the README calls the cases that it shows. Its table has the first few, its chart all.
+# What the README's chart calls the cases that it shows.
 HEADLINES = {
     "SSD300 detections": "SSD300 detections, 91 classes",
     "RPN, 1,000 a level": "RPN proposals, 800x1344",
@@ -44,7 +42,16 @@ HEADLINES = {
     "top-k": "Top 1,000 of 201,600 scores",
     "match 12 boxes": "Matching 268,569 anchors to 12 boxes",
 }
-_TABLE_ROWS = 7
+# The README's table of whole models.
+HEADLINE_MODELS = (
+    "ultralytics YOLO11n at 0.001",
+    "ultralytics YOLO11n-seg at 0.05",
+    "torchvision SSDlite",
+    "torchvision Faster R-CNN",
+    "torchvision Mask R-CNN",
+    "mmdetection RTMDet-tiny",
+    "detectron2 Mask R-CNN",
+)
 
 
 def published() -> Record:
@@ -58,15 +65,22 @@ def publish(new: Record) -> None:
     save(record, ROOT / _RECORD)
     page = ROOT / "docs/performance.md"
     for suite, run in record.items():
-        rows = table(run.results, _shown(suite, run.results))
-        _fill(page, suite, f"{rows}\n\nMeasured on {run.hardware}; {run.versions}.")
+        _fill(page, suite, _table(suite, run))
     _fill(page, "misses", _misses(record))
+    if record.keys() & {"models", "cuda models"}:
+        _fill(ROOT / "README.md", "headline", _headline(record))
     if "targets" in new:
-        _headlines(record["targets"])
+        _draw(record["targets"])
+
+
+def _table(suite: str, run: Run) -> str:
+    rows = [columns.OF_SUITE[suite](row) for row in _shown(suite, run.results) if row.times]
+    method = f"Measured on {run.hardware}; {run.versions}."
+    return "\n\n".join(filter(None, [markdown(rows), notes(run.results), method]))
 
 
 def _shown(suite: str, results: list[Result]) -> list[Result]:
-    if suite == "unkind":
+    if suite == "hard":
         return worst_first(results)[:_WORST_ROWS]
     if suite == "threads":
         return [row for row in results if outcome(row) != MET or _had_to_gain(row)]
@@ -78,37 +92,32 @@ def _had_to_gain(result: Result) -> bool:
 
 
 def _misses(record: Record) -> str:
-    rows = [
-        {
-            "Suite": suite,
-            "Work": row.name,
-            "Speed against the target": row.failure
-            or "; ".join(reached(v) for v in row.verdicts if v.ratio and v.ratio < v.target),
-        }
-        for suite, run in record.items()
-        for row in run.results
-        if outcome(row) in (MISSED, FAILED)
-    ]
+    rows = []
+    for suite, run in record.items():
+        for row in run.results:
+            where = {"Table": _TITLES[suite], "Work": row.name}
+            if row.failure:
+                rows.append(where | {"Measured": row.failure})
+            missed = [(v, v.ratio) for v in row.verdicts if v.ratio and v.ratio < v.target]
+            rows += [where | columns.miss(*each) for each in missed]
     return markdown(rows) or "No measured row misses its target."
 
 
-def _headlines(run: Run) -> None:
+def _headline(record: Record) -> str:
+    rows = {name: {"Model": name} for name in HEADLINE_MODELS}
+    for run in (record[suite] for suite in ("models", "cuda models") if suite in record):
+        for row in (row for row in run.results if row.name in rows and row.times):
+            cells = columns.model(row)
+            gain = "{Speed-up}, from {Stock} to {Accelerated}".format_map(cells)
+            rows[row.name][f"Speed-up on {run.hardware}"] = gain
+    return markdown([cells for cells in rows.values() if len(cells) > 1])
+
+
+def _draw(run: Run) -> None:
     compared = {row.name: row for row in run.results if row.strongest()}
     rows = {label: compared[name] for name, label in HEADLINES.items() if name in compared}
-    if not rows:
-        return
-    cells = [
-        {
-            "Work": label,
-            "Our time": milliseconds(row.times[OURS]),
-            "Speed against the strongest peer": against(row, row.strongest()),
-            "Against the usual code": against(row, row.usual),
-        }
-        for label, row in list(rows.items())[:_TABLE_ROWS]
-    ]
-    body = f"{run.hardware}, one thread, on a stream of different inputs:"
-    _fill(ROOT / "README.md", "headline", f"{body}\n\n{markdown(cells)}")
-    chart.draw(rows, run.hardware, ROOT / "docs/speed.svg")
+    if rows:
+        chart.draw(rows, run.hardware, ROOT / "docs/speed.svg")
 
 
 def _fill(page: Path, name: str, body: str) -> None:

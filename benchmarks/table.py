@@ -1,4 +1,4 @@
-"""The tables, in Markdown that also reads well in a terminal. A larger ratio is always better."""
+"""The terminal's table, in Markdown. A larger ratio is always better."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ from .result import Result, Verdict
 MET, MISSED, FAILED, NOT_RUN, NOT_JUDGED = "met", "MISSED", "FAILED", "not run", "not judged"
 
 
-def table(results: Sequence[Result], shown: Sequence[Result] | None = None) -> str:
-    """A row for each result, or for each of those ``shown``, then a count and the notes of all."""
-    rows = [_cells(result) for result in (results if shown is None else shown)]
+def table(results: Sequence[Result]) -> str:
+    """A row for each result, then a count and their notes."""
+    rows = [_cells(result) for result in results]
     outcomes = [outcome(result) for result in results]
     counts = ", ".join(f"{outcomes.count(kind)} {kind}" for kind in dict.fromkeys(outcomes))
-    return "\n\n".join(filter(None, [markdown(rows), f"All rows: {counts}.", _notes(results)]))
+    return "\n\n".join(filter(None, [markdown(rows), f"All rows: {counts}.", notes(results)]))
 
 
 def markdown(rows: Sequence[dict[str, str]]) -> str:
@@ -93,7 +93,7 @@ def _gain(times: dict[str, float]) -> str:
     return f"{figure(times[STOCK] * 1000)} -> {milliseconds(times[OURS])}, {ratio}x"
 
 
-def _notes(results: Sequence[Result]) -> str:
+def notes(results: Sequence[Result]) -> str:
     cases: dict[str, list[str]] = {}
     for result in results:
         for note in filter(None, [result.failure, *result.notes]):

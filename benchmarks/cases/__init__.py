@@ -124,7 +124,7 @@ def _targets(settings: Settings) -> Iterator[Case]:
     return chain(_cpu_targets(), assigners.cases())
 
 
-def _unkind() -> Iterator[Case]:
+def _hard_inputs() -> Iterator[Case]:
     for count in (1_000, 10_000):
         for copies in (2, 100):
             yield case(f"NMS {count:,}, {copies} copies", nms.nms, count, copies)
@@ -147,7 +147,7 @@ SUITES: dict[str, Callable[[Settings], Iterable[Case | Family]]] = {
     "targets": _targets,
     "threads": _threads,
     "growth": growth.cases,
-    "unkind": lambda settings: (replace(row, brief=True) for row in _unkind()),
+    "hard": lambda settings: (replace(row, brief=True) for row in _hard_inputs()),
     "models": lambda settings: frameworks.families(),
     "wide": wide.cases,
 }

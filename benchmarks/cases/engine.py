@@ -36,7 +36,8 @@ def fullness(call: EngineCall, scores: Tensor | None = None) -> str:
     else:
         candidates = scores > call.keywords["score_threshold"]
     stages = [candidates, call(max_output=None).counts, call().counts]
-    return " -> ".join(f"{int(stage.sum()):,}" for stage in stages)
+    counts = (int(stage.sum()) for stage in stages)
+    return "{:,} candidates, {:,} after NMS, {:,} returned".format(*counts)
 
 
 def rpn(

@@ -14,9 +14,7 @@ from fastanchors import AnchorGrid, BoxCoding, reference
 
 from .. import scenes
 from ..agreement import REQUIRED, engine_rows, same_indices, same_rows, same_values
-from ..case import Agreement, Case, Contender, Settings, Target, Work, case
-
-TENTHS = "ten calls on a tenth"
+from ..case import TENTHS, Agreement, Case, Contender, Settings, Target, Work, case
 
 _SCORING: dict[str, Any] = {"activation": "sigmoid", "iou_threshold": 0.5}
 

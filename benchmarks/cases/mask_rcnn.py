@@ -34,7 +34,7 @@ def second_stage(settings: Settings) -> Work:
     accelerated = fastanchors.accelerate(copy.deepcopy(stock))
     return Work(
         Contender.over(partial(_steps, accelerated), inputs, model_rows),
-        f"{_PROPOSALS:,} proposals -> {_DETECTIONS} masks",
+        f"{_PROPOSALS:,} proposals, {_DETECTIONS} masks",
         same_rows,
         peers={TORCHVISION: lambda: Contender.over(partial(_steps, stock), inputs, model_rows)},
     )

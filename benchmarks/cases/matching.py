@@ -26,7 +26,7 @@ def match(settings: Settings, objects: int) -> Work:
     slow = partial(reference.match_anchors, *arguments[0], **call.keywords)
     return Work(
         ours,
-        f"{len(anchors):,} -> {int((ours.first()[0] >= 0).sum()):,} matched",
+        f"{len(anchors):,} anchors, {int((ours.first()[0] >= 0).sum()):,} matched",
         same_values,
         peers=peers,
         reference=slow if objects < 50 else None,

@@ -37,7 +37,7 @@ def nms(
     slow = partial(reference.nms, boxes, scores, threshold)
     return Work(
         ours,
-        f"{count:,} -> {len(ours.first()):,}",
+        f"{count:,} boxes, {len(ours.first()):,} kept",
         same_indices,
         peers=peers,
         reference=slow if count <= _REFERENCE_BOXES else None,
@@ -60,7 +60,7 @@ def batched_nms(settings: Settings, count: int, classes: int = 80) -> Work:
     ours = Contender.over(fastanchors.batched_nms, inputs)
     return Work(
         ours,
-        f"{count:,} -> {len(ours.first()):,}",
+        f"{count:,} boxes, {len(ours.first()):,} kept",
         same_indices,
         peers={TORCHVISION: lambda: Contender.over(torchvision.ops.batched_nms, inputs)},
         yardsticks={FLOOR: floors.read_pass(scenes)},

@@ -90,7 +90,7 @@ def _torchvision(bins: int, image: tuple[int, int]) -> Pool:
 
 def _scene(inputs: Inputs) -> str:
     counts = (fastanchors.assign_levels(inputs[0][1]) - 2).bincount(minlength=len(STRIDES))
-    return f"{' + '.join(map(str, counts.tolist()))} regions"
+    return f"{' + '.join(map(str, counts.tolist()))} regions on the four levels"
 
 
 def _same_regions(ours: Tensor, theirs: Tensor) -> float:

@@ -20,7 +20,7 @@ def top_k(settings: Settings, kind: str = "") -> Work:
     inputs, first = [(scores, 1000) for scores in stream], stream[0]
     return Work(
         Contender.over(fastanchors.topk_per_level, inputs, capturable=True),
-        f"{first.numel():,} -> 1,000",
+        f"{first.numel():,} scores, 1,000 kept",
         same_values,
         peers={TORCH: lambda: Contender.over(torch.topk, inputs)},
         reference=lambda: reference.topk_per_level(first, 1000),

@@ -46,7 +46,7 @@ def yolo(
         yardsticks[WHOLE_PASS] = floors.read_pass(inputs)
     return Work(
         ours,
-        f"{candidates:,} -> {sum(map(len, ours.first())):,}",
+        f"{candidates:,} candidates, {sum(map(len, ours.first())):,} returned",
         same_rows,
         peers=peers,
         yardsticks=yardsticks,

@@ -16,6 +16,7 @@ from ..models import Family, Workload
 from ._stand_ins import images, spread_on_next_call
 
 _IMAGE = (320, 416)
+_SIZE = "{}x{}".format(*_IMAGE)
 _OBJECTS = 12
 _CONDA = Path(__file__).resolve().parents[2] / "build" / "detectron2"
 
@@ -76,7 +77,7 @@ def _rows(results: Sequence[dict[str, Any]]) -> list[Tensor]:
 def _inference(name: str, file: str, *changes: Any) -> Family:
     def build(settings: Settings) -> Workload:
         model, inputs, count = _model(settings, file, changes)
-        return Workload(model, inputs, _LAYERS, _rows, scene=f"{count} detections")
+        return Workload(model, inputs, _LAYERS, _rows, scene=f"{_SIZE}, {count} detections")
 
     return Family(name, build)
 
@@ -102,7 +103,7 @@ def _training(name: str, file: str) -> Family:
             truth = Instances(_IMAGE, gt_boxes=boxes, gt_classes=torch.arange(_OBJECTS))
             image["instances"] = truth.to(settings.device)
             image["boxes"] = image["instances"].gt_boxes.tensor  # where count_waits can see them
-        scene = f"{_OBJECTS} objects"
+        scene = f"{_SIZE}, {_OBJECTS} objects"
         return Workload(model.train(), inputs, _LAYERS, list, _losses, same_values, scene)
 
     return Family(f"{name}, losses", build)

@@ -1,4 +1,4 @@
-"""mmdetection's models in its own configurations, on 320x416 images, or 300x300 for SSD.
+"""mmdetection's models in its own configurations, but on a CPU with small images and low caps.
 
 Under mmcv-lite, the stock models' NMS and RoIAlign are torchvision's kernels.
 """
@@ -54,7 +54,9 @@ def _model(settings: Settings, file: str, changes: Mapping[str, Any]) -> tuple[A
         ):  # else RTMDet's scores all round to 1 on some images
             layer.running_mean = layer.running_var = None
     generator = settings.generator()
-    size = (300, 300) if is_ssd else (320, 416)
+    size = (320, 416) if settings.device == "cpu" else (800, 1216)
+    if is_ssd or (settings.device != "cpu" and file.startswith(("yolox", "rtmdet"))):
+        size = (300, 300) if is_ssd else (640, 640)
     inputs = [(image[None], _sample(image, generator)) for image in images(settings, size)]
     spread_on_next_call(model, _OUTPUTS)
     _predict(model, inputs[0])
@@ -101,10 +103,16 @@ def _rows(found: list[Any]) -> list[Tensor]:
     return [rows(image.bboxes, image.scores, image.labels) for image in found]
 
 
-def _family(name: str, file: str, changes: Mapping[str, Any] | None = None) -> Family:
+def _size(inputs: list[Any]) -> str:
+    return "{}x{}".format(*inputs[0][0].shape[2:])
+
+
+def _family(name: str, file: str, on_cpu: Mapping[str, Any] | None = None) -> Family:
     def build(settings: Settings) -> Workload:
-        model, inputs = _model(settings, file, changes or {})
-        scene = f"{len(_predict(model, inputs[0])[0])} detections"
+        model, inputs = _model(
+            settings, file, on_cpu if on_cpu and settings.device == "cpu" else {}
+        )
+        scene = f"{_size(inputs)}, {len(_predict(model, inputs[0])[0])} detections"
         return Workload(model, inputs, _layers(model), _rows, _predict, scene=scene)
 
     return Family(name, build)
@@ -113,7 +121,7 @@ def _family(name: str, file: str, changes: Mapping[str, Any] | None = None) -> F
 def _training(name: str, file: str) -> Family:
     def build(settings: Settings) -> Workload:
         model, inputs = _model(settings, file, {})
-        scene = f"{_OBJECTS} objects"
+        scene = f"{_size(inputs)}, {_OBJECTS} objects"
         return Workload(model, inputs, _layers(model), torch.clone, _loss, same_values, scene)
 
     return Family(f"{name}, losses", build)

@@ -1,4 +1,4 @@
-"""torchvision's detection models, on 320x416 images, which only those of a fixed size resize."""
+"""torchvision's detection models. On a CPU they get small images and low caps, to save time."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -12,7 +12,7 @@ from ..case import Settings
 from ..models import Family, Workload
 from ._stand_ins import images, spread_on_next_call
 
-_IMAGE = (320, 416)
+_SMALL_IMAGE, _IMAGE = (320, 416), (800, 1216)
 
 _OUTPUTS = {
     "rpn.head.cls_logits": (-3.0, 1.5),
@@ -42,12 +42,13 @@ def _family(
     name: str,
     make: Callable[..., nn.Module],
     outputs: Mapping[str, tuple[float, float]] = _OUTPUTS,
-    **options: Any,
+    **on_cpu: Any,
 ) -> Family:
     def build(settings: Settings) -> Workload:
+        size, options = (_SMALL_IMAGE, on_cpu) if settings.device == "cpu" else (_IMAGE, {})
         model: Any = make(weights=None, weights_backbone=None, **options)
         model.to(settings.device).eval().requires_grad_(False)
-        inputs = [[image] for image in images(settings, _IMAGE)]
+        inputs = [[image] for image in images(settings, size)]
         spread_on_next_call(model, outputs)
         (found,) = model(inputs[0])
         if name.startswith("SSD"):
@@ -55,13 +56,13 @@ def _family(
                 last: Any = level[-1] if isinstance(level, nn.Sequential) else level
                 last.bias[::91] += _SSD_BACKGROUND
             (found,) = model(inputs[0])
-        scene = f"{len(found['boxes'])} detections"
+        scene = f"{size[0]}x{size[1]}, {len(found['boxes'])} detections"
         return Workload(model, inputs, _LAYERS, model_rows, scene=scene)
 
     return Family(name, build)
 
 
-_unresized = partial(_family, min_size=_IMAGE[0])
+_unresized = partial(_family, min_size=_SMALL_IMAGE[0])
 
 FAMILIES = (
     _unresized("Faster R-CNN", detection.fasterrcnn_resnet50_fpn),

@@ -44,7 +44,7 @@ def _family(
             predict(model, inputs[-1])
             torch.set_num_threads(settings.threads)
 
-        scene = f"{int((scores > confidence).sum()):,} anchors pass"
+        scene = f"640x640, {int((scores > confidence).sum()):,} candidates"
         return Workload(
             model, inputs, _LAYERS, _view, predict, scene=scene, target=target, prepare=prepare
         )

@@ -15,7 +15,17 @@ from torch import nn
 import fastanchors
 from benchmarks import __main__ as command
 from benchmarks import frameworks, machine, models, record, report, scenes, timing
-from benchmarks.case import FLOOR, ONE_THREAD, OURS, STOCK, TORCHVISION, Contender, Settings, case
+from benchmarks.case import (
+    FLOOR,
+    ONE_THREAD,
+    OURS,
+    STOCK,
+    TENTHS,
+    TORCHVISION,
+    Contender,
+    Settings,
+    case,
+)
 from benchmarks.cases import SUITES, assigners, engine, growth, nms, roi_align, suite_cases
 from benchmarks.frameworks import torchvision as torchvision_models
 from benchmarks.measure import measure
@@ -78,7 +88,7 @@ def quick_cases():
         *(row for row in listed["targets"] if not SLOW.search(row.name)),
         *firsts.values(),
         *(row for row in listed["wide"] if re.match(r"nms count=\d+ \(|.* frames=3", row.name)),
-        *(row for row in listed["unkind"] if row.name.startswith(("NMS 1,000", "top-k"))),
+        *(row for row in listed["hard"] if row.name.startswith(("NMS 1,000", "top-k"))),
         *(case(kind, engine.rpn, 50, kind=kind, **small) for kind in scenes.UNKIND_HEADS),
         case("RoIAlign", roi_align.forward, 20, image=(512, 512)),
         case("RoIAlign, backward", roi_align.backward, 60, image=(512, 512)),
@@ -156,9 +166,9 @@ def test_a_failing_case_does_not_lose_the_rest(monkeypatch, pages):
     monkeypatch.setattr(nms, "nms", lambda *given: 1 / 0)
     assert run_command(monkeypatch, "--docs", "--suite", "targets", "-k", "priors|NMS 100$") == 1
     page = pages / "docs/performance.md"
-    assert "1 MISSED, 1 FAILED" in block(page, "targets")
+    assert re.search(r"priors.*8\.00x.*NMS 100: ZeroDivisionError", block(page, "targets"), re.S)
     assert "ZeroDivisionError" in block(page, "misses")
-    assert "8.00x torchvision (target 40x)" in block(page, "misses")
+    assert re.search(r"8\.00 times as fast as torchvision *\| at least 40", block(page, "misses"))
 
 
 def test_an_interrupted_run_publishes_what_it_has(monkeypatch, pages):
@@ -172,11 +182,11 @@ def test_an_interrupted_run_publishes_what_it_has(monkeypatch, pages):
 
 
 def test_rows_and_suites_are_published_by_themselves(monkeypatch, pages):
-    for suite, rows in (("targets", "NMS 100$"), ("unkind", "1,000, IoU"), ("targets", "priors")):
+    for suite, rows in (("targets", "NMS 100$"), ("hard", "1,000, IoU"), ("targets", "priors")):
         assert run_command(monkeypatch, "--docs", "--suite", suite, "-k", rows) == 0
     page = pages / "docs/performance.md"
     assert re.findall(r"^\| (priors|NMS)", block(page, "targets"), re.M) == ["priors", "NMS"]
-    assert "IoU 0.3" in block(page, "unkind")
+    assert "IoU 0.3" in block(page, "hard")
 
 
 @pytest.mark.parametrize(("one_thread", "judged"), [(1.1e-3, True), (2e-3, False)])
@@ -193,22 +203,35 @@ def test_one_thread_must_agree_with_the_first_table(monkeypatch, capsys, one_thr
 
 def test_every_suite_and_headline_reaches_the_docs(pages):
     peers = {TORCHVISION: 0.777, "Slow": 0.5, "Quick": 0.123}
-    times, verdicts = {OURS: 1e-3, FLOOR: 5e-4, **peers}, [Verdict(TORCHVISION, 2, 777)]
-    results = [
-        Result(row.name, "", list(peers), TORCHVISION, times, verdicts=verdicts)
-        for row in suite_cases("targets", SHORT)
-    ]
-    report.publish({suite: record.Run("Chip", "torch 9", results) for suite in record.PUBLISHED})
+    times = {OURS: 1e-3, FLOOR: 5e-4, STOCK: 3e-3, ONE_THREAD: 1.5e-3, TENTHS: 8e-4, **peers}
+    names = [*(row.name for row in suite_cases("targets", SHORT)), *report.HEADLINE_MODELS]
+    row = Result("", "", list(peers), TORCHVISION, times, gpu_times={OURS: 1e-4, FLOOR: 2.5e-5})
+    row.outside, row.waits = {STOCK: 2e-3, OURS: 1e-4}, {STOCK: 9, OURS: 1}
+    row.peaks, row.verdicts = {STOCK: 7e6, OURS: 2e6}, [Verdict(TORCHVISION, 2, 777)]
+    results = [replace(row, name=name) for name in names]
+    report.publish(
+        {suite: record.Run(f"Chip for {suite}", "torch 9", results) for suite in record.PUBLISHED}
+    )
     page = pages / "docs/performance.md"
     assert {*re.findall(r"<!-- ([\w ]+) -->", page.read_text())} == {
         *record.PUBLISHED,
         "misses",
         "end",
     }
+    work = "1.00 ms | 777x torchvision | 123x Quick |"
+    model = "3.00 ms | 1.00 ms | 3.00x | 20.0x | from 9 to 1 | from 7.00 to 2.00"
+    expected = {
+        **dict.fromkeys(["targets", "hard"], f"{work} 2.00"),
+        **dict.fromkeys(["models", "cuda models"], model),
+        "growth": "1.00 ms | 12.5",
+        "threads": "1.50 ms | 1.00 ms | 1.50x",
+        "cuda targets": f"{work} 0.100 ms | 4.00",
+    }
     for suite in record.PUBLISHED:
-        assert re.search(r"777x torchvision *\| 123x Quick *\| 50%", block(page, suite))
+        assert expected[suite] in re.sub(" +", " ", block(page, suite))
     assert block(page, "misses").startswith("No measured row")
-    assert re.search(r"1\.00 ms *\| 123x Quick *\| 777x", block(pages / "README.md", "headline"))
+    headline = block(pages / "README.md", "headline")
+    assert headline.count("3.00x, from 3.00 ms to 1.00 ms") == 2 * len(report.HEADLINE_MODELS)
     chart = (pages / "docs/speed.svg").read_text()
     assert all(label in chart for label in report.HEADLINES.values())
     assert "123x Quick" in chart and "777x" not in chart
