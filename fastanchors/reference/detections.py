@@ -52,21 +52,23 @@ def detections(
 ) -> Detections:
     """See :func:`fastanchors.detections`."""
     plus_one = coding.plus_one if plus_one is None else plus_one
-    head = _read_head(scores, deltas, factors, anchors, coding, feature_sizes, frames)
+    head = read_head(scores, deltas, factors, anchors, coding, feature_sizes, frames)
     early = head if ending is None else dataclasses.replace(head, factors=None)
-    probabilities, ranks = _score(early, activation, factor_mode)
-    candidates = _passing(early, probabilities, activation, factor_mode, score_threshold)
+    probabilities, ranks = scored(early, activation, factor_mode)
+    candidates = passing(early, probabilities, activation, factor_mode, score_threshold)
     if ending is not None:
-        probabilities, _ = _score(head, activation, factor_mode)
-        late = _passing(head, probabilities, activation, factor_mode, None)
+        probabilities, _ = scored(head, activation, factor_mode)
+        late = passing(head, probabilities, activation, factor_mode, None)
         late &= above(probabilities, ending.score_threshold)
-    candidates &= _wanted_classes(head.values, background, best_class, classes)
+    candidates &= wanted_classes(head.values, background, best_class, classes)
     images, _, num_classes = head.values.shape
+    decoded = in_frames(decode_boxes(head.deltas, head.anchors, head.coding), 4 * head.frames)
+    levels = torch.repeat_interleave(torch.tensor(head.level_sizes, device=ranks.device))
     sizes = size_table((0, 0) if image_sizes is None else image_sizes, ranks).expand(images, 3)
 
     def groups(chosen: Tensor, scope: Scope) -> Tensor:
         if scope == "level":
-            return head.levels[chosen // num_classes]
+            return levels[chosen // num_classes]
         return chosen % num_classes if scope == "class" else torch.zeros_like(chosen)
 
     rows = []
@@ -80,23 +82,12 @@ def detections(
             rank, chosen = probabilities[image].flatten(), chosen.sort().values
             chosen = chosen[ranked(rank[chosen], late[image].flatten()[chosen])]
 
-        sets = chosen % num_classes if head.boxes.shape[2] > 1 else 0
-        boxes = in_frames(head.boxes[image][chosen // num_classes, sets])
-        size, scale = sizes[image, :2], sizes[image, 2]
-        if scale_to_image:
-            boxes = boxes * size.repeat(2)
-        passes = boxes.isfinite().all(-1)
-        if clip:
-            boxes = clipped(boxes, size, plus_one)
-            passes &= boxes.isfinite().all(-1)
-        if min_size is not None and min_size > -math.inf:
-            least, unscaled = min_size * scale, scale.new_tensor(min_size)
-            if least == 0 and unscaled > 0 and scale > 0:
-                least = unscaled
-            passes &= (sides(boxes, plus_one) >= least).all(-1)
-        if center_inside:
-            passes &= (boxes[..., :2] + 0.5 * sides(boxes, plus_one) < size).all(-1)
-        chosen, boxes = chosen[passes.all(-1)], boxes[passes.all(-1)].flatten(1)
+        sets = chosen % num_classes if decoded.shape[2] > 1 else 0
+        boxes = decoded[image][chosen // num_classes, sets]
+        boxes, passes = under_box_rules(
+            boxes, sizes[image], scale_to_image, clip, min_size, center_inside, plus_one
+        )
+        chosen, boxes = chosen[passes], boxes[passes]
 
         group = groups(chosen, nms_per)
         if iou_threshold is not None:
@@ -119,9 +110,9 @@ def detections(
         score = probabilities[image].flatten()[chosen]
         rows.append((boxes, score, chosen % num_classes, chosen // num_classes))
 
-    counts = head.levels.new_tensor([len(row[0]) for row in rows])
+    counts = levels.new_tensor([len(row[0]) for row in rows])
     return Detections(
-        padded([row[0] for row in rows], max_output, 0, like=head.boxes.flatten(0, 2)),
+        padded([row[0] for row in rows], max_output, 0, like=decoded.flatten(0, 2)),
         padded([row[1] for row in rows], max_output, 0, like=ranks.flatten()),
         padded([row[2] for row in rows], max_output, -1, like=counts),
         padded([row[3] for row in rows], max_output, -1, like=counts),
@@ -172,14 +163,19 @@ def proposals(
 
 
 @dataclasses.dataclass
-class _Head:
+class Head:
+    """A head's levels, joined."""
+
     values: Tensor  # [N, P, C]
     factors: Tensor | None  # [N, P, 1]
-    boxes: Tensor  # [N, P, 1 or C, 4 * T]
-    levels: Tensor  # [P]: each anchor's level
+    deltas: Tensor  # [N, P, K]
+    anchors: Tensor  # [P, K] or [N, P, K]
+    coding: BoxCoding
+    frames: int
+    level_sizes: list[int]
 
 
-def _read_head(
+def read_head(
     scores: Levels,
     deltas: Levels,
     factors: Levels | None,
@@ -187,8 +183,7 @@ def _read_head(
     coding: BoxCoding,
     feature_sizes: Sequence[Size] | None,
     frames: int | None,
-) -> _Head:
-    """Joins the levels and decodes every box."""
+) -> Head:
     scores, deltas = tensor_list(scores, "scores"), tensor_list(deltas, "deltas")
     factors = [] if factors is None else tensor_list(factors, "factors")
     given = [anchors] if isinstance(anchors, Tensor) else []
@@ -209,23 +204,25 @@ def _read_head(
         anchors = torch.zeros(sum(level_sizes), 2 * frames, device=device)
         coding = dataclasses.replace(coding, anchor_form="points")
 
-    boxes = decode_boxes(joined_rows(deltas, slots, dtype), anchors, coding)
-    return _Head(
+    return Head(
         joined_rows(scores, slots, dtype),
         joined_rows(factors, slots, dtype) if factors else None,
-        in_frames(boxes, 4 * frames),
-        torch.repeat_interleave(torch.tensor(level_sizes, device=device)),
+        joined_rows(deltas, slots, dtype),
+        anchors,
+        coding,
+        frames,
+        level_sizes,
     )
 
 
-def _score(head: _Head, activation: Activation, factor_mode: str) -> tuple[Tensor, Tensor]:
+def scored(head: Head, activation: Activation, factor_mode: str) -> tuple[Tensor, Tensor]:
     """The scores, and the values that rank them."""
     scores = activated(head.values, head.factors, activation, factor_mode)
     return scores, head.values if activation == "sigmoid" and head.factors is None else scores
 
 
-def _passing(
-    head: _Head, scores: Tensor, activation: Activation, mode: str, threshold: float | None
+def passing(
+    head: Head, scores: Tensor, activation: Activation, mode: str, threshold: float | None
 ) -> Tensor:
     """Which scores are above the threshold, and have a factor that is so by itself."""
     if head.factors is None:
@@ -247,19 +244,45 @@ def combined(scores: Tensor | float, factors: Tensor, activation: Activation, mo
     return product.sqrt() if mode == "sqrt" else product
 
 
-def _wanted_classes(
+def wanted_classes(
     values: Tensor, background: int | None, best_class: bool, classes: Sequence[int] | None
 ) -> Tensor:
-    wanted = ~values.isnan()
+    wanted, labels = ~values.isnan(), range(values.shape[-1])
     if background is not None:
-        wanted[..., background] = False
+        wanted = wanted & wanted.new_tensor([label != labels[background] for label in labels])
     if best_class:
-        wanted &= values == values.masked_fill(~wanted, -math.inf).amax(-1, keepdim=True)
-        wanted &= wanted.cumsum(-1) == 1
+        best = values.masked_fill(~wanted, -math.inf).amax(-1, keepdim=True)
+        wanted = wanted & (values == best)
+        wanted = wanted & (wanted.cumsum(-1) == 1)
     if classes is not None:
-        labels = torch.arange(values.shape[-1], device=values.device)
-        wanted &= torch.isin(labels, labels.new_tensor(classes))
+        wanted = wanted & wanted.new_tensor([label in classes for label in labels])
     return wanted
+
+
+def under_box_rules(
+    boxes: Tensor,
+    sizes: Tensor,
+    scale_to_image: bool,
+    clip: bool,
+    min_size: float | None,
+    center_inside: bool,
+    plus_one: bool,
+) -> tuple[Tensor, Tensor]:
+    """Rows ``[..., K, 4 * T]`` scaled and clipped to ``sizes`` ``[..., 3]``, and which pass."""
+    boxes, (size, scale) = in_frames(boxes), sizes[..., None, None, :].split(2, dim=-1)
+    if scale_to_image:
+        boxes = boxes * torch.cat([size, size], dim=-1)
+    passes = boxes.isfinite().all(-1)
+    if clip:
+        boxes = clipped(boxes, size, plus_one)
+        passes = passes & boxes.isfinite().all(-1)
+    if min_size is not None and min_size > -math.inf:
+        least, unscaled = min_size * scale, scale.new_tensor(min_size)
+        least = torch.where((least == 0) & (unscaled > 0) & (scale > 0), unscaled, least)
+        passes = passes & (sides(boxes, plus_one) >= least).all(-1)
+    if center_inside:
+        passes = passes & (boxes[..., :2] + 0.5 * sides(boxes, plus_one) < size).all(-1)
+    return boxes.flatten(-2), passes.all(-1)
 
 
 def _place_in_group(groups: Tensor) -> Tensor:

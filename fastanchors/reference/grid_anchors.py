@@ -27,10 +27,10 @@ def grid_anchors(
         y = torch.arange(sizes[2 * level], dtype=torch.float64, device=device)
         x = torch.arange(sizes[2 * level + 1], dtype=torch.float64, device=device)
         cell = in_frames(x.new_tensor(table), FORM_COLUMNS[grid.form])
-        anchors = cell.repeat(len(y), len(x), 1, 1, 1)  # [H, W, A, T, columns]
-        moving = 4 if grid.form == "corners" else 2
-        anchors[..., 0:moving:2] += ((x + offset_x) * stride_x)[:, None, None, None]
-        anchors[..., 1:moving:2] += ((y + offset_y) * stride_y)[:, None, None, None, None]
+        y, x = torch.meshgrid((y + offset_y) * stride_y, (x + offset_x) * stride_x, indexing="ij")
+        moving = [x, y, x, y] if grid.form == "corners" else [x, y]
+        moves = torch.stack(moving + [torch.zeros_like(x)] * (cell.shape[2] - len(moving)), dim=2)
+        anchors = cell + moves[:, :, None, None]  # [H, W, A, T, columns]
         if anchor_major:
             anchors = anchors.movedim(2, 0)
         levels.append(anchors.flatten(0, 2).flatten(1))

@@ -36,7 +36,7 @@ def roi_align(
     dtype = _arguments.working_dtype(boxes, *maps)
     lists = in_frames(boxes if boxes.dim() == 3 else boxes[None]).to(dtype)
     if not isinstance(levels, Tensor):
-        levels = _assigned(lists.detach(), levels, steps)
+        levels = assigned(lists.detach(), levels, steps)
     if images is None:
         images = torch.arange(len(lists))[:, None].expand(lists.shape[:2])
     sources = torch.stack([x.reshape(lists.shape[:2]).double().cpu() for x in (images, levels)], -1)
@@ -61,7 +61,7 @@ def roi_align(
     return pooled.reshape(*boxes.shape[:-1], *maps[0].shape[1:-2], *bins).to(maps[0].dtype)
 
 
-def _assigned(tubes: Tensor, rule: LevelRule, strides: Sequence[float]) -> Tensor:
+def assigned(tubes: Tensor, rule: LevelRule, strides: Sequence[float]) -> Tensor:
     """Counted from the first map. A negative area gives NaN, which is no level."""
     if len(strides) == 1:
         return tubes.new_zeros(tubes.shape[:2])
