@@ -4,6 +4,8 @@ import re
 
 import pytest
 import torch
+from PIL import Image
+from torchvision.models import WeightsEnum, detection
 
 import fastanchors
 
@@ -24,9 +26,27 @@ def fragments(path):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_the_readme_example():
+@pytest.fixture
+def stand_in_weights(monkeypatch):
+    """In place of a download, an SSDlite that sees a person at each anchor of its last level."""
     torch.manual_seed(0)
-    found = run_page("README.md").found
+    state = detection.ssdlite320_mobilenet_v3_large(weights_backbone=None).state_dict()
+    state["head.classification_head.module_list.5.1.bias"][1::91] = 9
+    monkeypatch.setattr(WeightsEnum, "get_state_dict", lambda *_, **__: state)
+
+
+def test_the_quick_start(stand_in_weights, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Image.new("RGB", (160, 120)).save("photo.jpg")
+    assert set(run_page("docs/quick-start.md").names) == {"person"}
+    assert Image.open("boxes.png").getbbox()
+    assert "decoding and NMS: taken over" in capsys.readouterr().out
+
+
+def test_the_readme_examples(stand_in_weights):
+    page = run_page("README.md")
+    assert all("taken over" in str(part) for part in fastanchors.acceleration_report(page.model))
+    found = page.found
     assert found.boxes.shape == (2, 100, 4)
     assert found.counts.tolist() == [100, 100]
 
