@@ -14,7 +14,7 @@ struct NmsOutputs {
 template <class Real>
 struct NmsParams {
   int64_t images, count;
-  RowView boxes;  // [image, box, 4 * frames]
+  RowView boxes;  // [image, box, column]
   RowView scores;
   bool grouped;
   RowView groups;  // read with `id`

@@ -1,18 +1,22 @@
 #pragma once
 
-#include "core/geometry/upright.h"
+#include "core/geometry/overlap.h"
 #include "core/key.h"
 
 namespace fastanchors {
 
-// Greedy NMS over candidates in key order. A candidate goes when its IoU with a kept one of its
-// group is above the threshold, or when its group is full.
+// NMS over candidates in key order. A candidate goes when the overlap of a kept one of its group
+// with it is above the threshold, or when its group is full. Its row is `geometry.quads()` quads.
 template <class Real>
 struct Suppression {
-  Upright<Real> geometry;
-  Real iou_threshold;     // in [0, 1]; no IoU is above 1
+  AnyOverlap<Real> geometry;
+  Real iou_threshold;     // in [0, 1]; no overlap is above 1
   int64_t max_per_group;  // or kNoLimit
   int64_t max_output;     // per image, or kNoLimit
+  bool greedy = true;     // otherwise all better candidates suppress, kept or not
+
+  // Whether it is greedy NMS by upright IoU, which has kernels of its own.
+  FA_INLINE bool is_plain() const { return greedy && geometry.is_plain(); }
 };
 
 }  // namespace fastanchors

@@ -1,6 +1,6 @@
 #include "core/nms.h"
 
-#include "cpu/common/read.h"
+#include "cpu/common/rotated_rows.h"
 #include "cpu/kernels.h"
 #include "cpu/select/scan.h"
 #include "cpu/suppress/batch.h"
@@ -16,10 +16,17 @@ template <class Real>
 void load_candidates(const NmsParams<Real>& params, int64_t image, const Key<Real>* keys,
                      int64_t count, Ranked<Real>& ranked) {
   const RowView view = params.boxes;
-  const int frames = params.suppression.geometry.frames;
-  const int64_t width = 4 * frames, first = ranked.size;
+  const AnyOverlap<Real>& geometry = params.suppression.geometry;
+  const int frames = geometry.frames;
+  const int64_t width = 4 * geometry.quads(), first = ranked.size;
   Real* boxes = ranked.boxes.data() + first * width;
-  if (frames == 1 && view.column_stride == 1 && holds<Real>(view)) {
+  if (geometry.is_rotated()) {
+    for_each_vector<Real>(count, [&](int64_t, auto lane) {
+      const auto row = [&](int i) { return key_index(keys[lane(i)]); };
+      store_rotated<Real>([&](int i) { return boxes + lane(i) * width; },
+                          load_rotated<Real>(view, image, row, geometry.rotation));
+    });
+  } else if (frames == 1 && view.column_stride == 1 && holds<Real>(view)) {
     const Real* rows = view.as<Real>() + view.offset(image, 0);
     const auto row = [&](int64_t i) { return rows + key_index(keys[i]) * view.row_stride; };
     int64_t i = 0;

@@ -1,52 +1,8 @@
 #include "core/detections.h"
-#include "cuda/engine.cuh"
+#include "cuda/any_engine.cuh"
 #include "cuda/kernels.h"
 
 namespace fastanchors::cuda {
-namespace {
-
-template <class Real>
-struct DecodedBoxes {
-  static constexpr bool kOneClass = false;
-  Scope nms_per;
-
-  FA_DEVICE bool frame(const CandidatesParams<Real>& params, int64_t image, Key<Real> key,
-                       int frame, Box<Real>& box) const {
-    return decode_frame(params, image, key, frame, box);
-  }
-
-  FA_DEVICE int64_t group(const CandidatesParams<Real>& params, int64_t, Key<Real> key) const {
-    return locate(params, key_index(key)).group(nms_per);
-  }
-};
-
-template <class Real>
-struct DetectionWriter {
-  DetectionsOutputs<Real> out;
-  int32_t frames;
-  Scoring<Real> scoring;
-
-  FA_DEVICE void write(int64_t row, Key<Real> key, const AlignedBox<Real>* boxes) const {
-    for (int frame = 0; frame < frames; ++frame) {
-      store_box(out.boxes, row * frames + frame, load_box(boxes + frame));
-    }
-    out.scores[row] = scoring.score_of_rank(key_value<Real>(key));
-    out.labels[row] = key_index(key) % scoring.classes;
-    out.indices[row] = key_index(key) / scoring.classes;
-  }
-
-  FA_DEVICE void pad(int64_t row) const {
-    for (int frame = 0; frame < frames; ++frame)
-      store_box<Real>(out.boxes, row * frames + frame, {});
-    out.scores[row] = 0;
-    out.labels[row] = -1;
-    out.indices[row] = -1;
-  }
-
-  FA_DEVICE void count(int64_t image, int64_t count) const { out.counts[image] = count; }
-};
-
-}  // namespace
 
 template <class Real>
 void detections(const DetectionsParams<Real>& params, Runtime& runtime) {
@@ -56,9 +12,17 @@ void detections(const DetectionsParams<Real>& params, Runtime& runtime) {
   const auto make_writer = [&](int64_t places) {
     return DetectionWriter<Real>{params.allocate(places), params.frames, params.scoring};
   };
-  run_engine<Real>(params, DecodedBoxes<Real>{params.nms_per}, {in_use > 1, numbers, in_use},
-                   params.suppression, params.suppression.max_output != kNoLimit, make_writer,
-                   runtime);
+  const Groups groups{in_use > 1, numbers, in_use};
+  const DecodedBoxes<Real> boxes{params.nms_per};
+  const Suppression<Real>& rule = params.suppression;
+  const bool fixed_shape = rule.max_output != kNoLimit;
+  if (rule.is_plain()) {
+    return run_engine<Real>(params, boxes, rule.geometry.upright(), groups, rule, fixed_shape,
+                            make_writer, runtime);
+  }
+  run_any_engine<Real>(
+      params, {true, {}, boxes}, groups, rule, fixed_shape,
+      [&](int64_t places) { return AnyWriter<Real>{true, {}, make_writer(places)}; }, runtime);
 }
 
 FA_INSTANTIATE(detections);

@@ -12,6 +12,10 @@
 
 namespace fastanchors::cuda {
 
+// Any other geometry's source has an AllBetter, for NMS that is not greedy.
+template <class Real, class Geometry>
+constexpr bool kIsPlain = std::is_same_v<Geometry, Upright<Real>>;
+
 template <class Real, class Source>
 struct BoundSource {
   const Source& source;
@@ -27,8 +31,9 @@ struct BoundSource {
 };
 
 // Fills the outputs, `places` to an image. Without `progress`, nothing was kept.
-template <class Real, class Writer>
-FA_DEVICE void write_results(const SuppressPlan<Real>& plan, const Writer& writer, int64_t places) {
+template <class Real, class Geometry, class Writer>
+FA_DEVICE void write_results(const SuppressPlan<Real, Geometry>& plan, const Writer& writer,
+                             int64_t places) {
   const auto count_of = [&](int64_t image) {
     return plan.progress == nullptr ? 0 : plan.progress[image].kept;
   };
@@ -44,18 +49,18 @@ FA_DEVICE void write_results(const SuppressPlan<Real>& plan, const Writer& write
   for_each_item(plan.images, [&](int64_t image) { writer.count(image, count_of(image)); });
 }
 
-template <class Real, class Writer>
+template <class Real, class Geometry, class Writer>
 __global__ void __launch_bounds__(kPhasedThreads, 1)
-    write_kernel(const __grid_constant__ SuppressPlan<Real> plan,
+    write_kernel(const __grid_constant__ SuppressPlan<Real, Geometry> plan,
                  const __grid_constant__ Writer writer, int64_t places) {
   write_results(plan, writer, places);
 }
 
 // `places` is 0 if the host has yet to learn it.
-template <class Real, class Source, class Writer>
+template <class Real, class Geometry, class Source, class Writer>
 __global__ void __launch_bounds__(kPhasedThreads, 1)
     engine_kernel(const __grid_constant__ CandidatesPlan<Real> candidates,
-                  const __grid_constant__ SuppressPlan<Real> suppress,
+                  const __grid_constant__ SuppressPlan<Real, Geometry> suppress,
                   const __grid_constant__ Source source, const __grid_constant__ Writer writer,
                   int64_t places, uint32_t* votes) {
   Phases phases(votes);
@@ -65,6 +70,9 @@ __global__ void __launch_bounds__(kPhasedThreads, 1)
       candidates, params, phases,
       [&](const Selected<Real>& selected, bool first, uint32_t full_round) {
         const auto count_of = [&](int64_t image) { return selected.count(image); };
+        if constexpr (!kIsPlain<Real, Geometry>) {
+          source.all_better.mark(phases, bound, selected.keys, count_of);
+        }
         return GreedyNms(suppress, bound, selected.keys, count_of).run(phases, first, full_round);
       },
       [&](int64_t image) { return suppress.progress[image].kept < suppress.cap; },
@@ -83,10 +91,10 @@ struct Groups {
 };
 
 // `make_writer(places)` allocates the outputs.
-template <class Real, class Source, class MakeWriter>
-void run_engine(CandidatesParams<Real> params, const Source& source, const Groups& groups,
-                const Suppression<Real>& suppression, bool fixed_shape, MakeWriter make_writer,
-                Runtime& runtime) {
+template <class Real, class Geometry, class Source, class MakeWriter>
+void run_engine(CandidatesParams<Real> params, Source source, const Geometry& geometry,
+                const Groups& groups, const Suppression<Real>& suppression, bool fixed_shape,
+                MakeWriter make_writer, Runtime& runtime) {
   using Writer = decltype(make_writer(0));
   if (params.images == 0) {
     make_writer(fixed_shape ? suppression.max_output : 0);
@@ -98,16 +106,17 @@ void run_engine(CandidatesParams<Real> params, const Source& source, const Group
   const int64_t group_cap = std::min(suppression.max_per_group, kMaxCandidates);
   const int64_t cap = std::min({suppression.max_output, group_cap * groups.in_use, kMaxCandidates});
   CandidatesPlan<Real> candidates{};
-  candidates.make(params, 8 * cap);
-  SuppressPlan<Real> suppress{params.images,
-                              suppression.geometry,
-                              {suppression.geometry, suppression.iou_threshold},
-                              suppression.iou_threshold,
-                              uint32_t(std::min<int64_t>(cap, candidates.total)),
-                              uint32_t(group_cap),
-                              groups.numbers,
-                              0,
-                              0};
+  const bool all_better = !suppression.greedy && suppression.iou_threshold < 1;
+  candidates.make(params, all_better ? kOneRound : 8 * cap);
+  SuppressPlan<Real, Geometry> suppress{params.images,
+                                        geometry,
+                                        {geometry, suppression.iou_threshold},
+                                        suppression.greedy ? suppression.iou_threshold : 1,
+                                        uint32_t(std::min<int64_t>(cap, candidates.total)),
+                                        uint32_t(group_cap),
+                                        groups.numbers,
+                                        0,
+                                        0};
 
   int64_t places = fixed_shape ? suppression.max_output : 0;
   if (suppress.cap > 0) {
@@ -116,12 +125,19 @@ void run_engine(CandidatesParams<Real> params, const Source& source, const Group
     workspace.reserve_zeroed(votes, Phases::kVoteWords);
     candidates.reserve(workspace, params);
     suppress.reserve(workspace, candidates.capacity(), groups.several);
+    if constexpr (!kIsPlain<Real, Geometry>) {
+      if (all_better) {
+        source.all_better.reserve(workspace, params.images, candidates.capacity(),
+                                  params.num_anchors * params.scoring.classes, groups.several);
+      }
+    }
     workspace.commit(launcher, runtime);
     const int64_t blocks = std::max({candidates.select.useful_blocks(),
                                      params.images * ceil_div(candidates.capacity(), 16),
                                      params.images * places / kPhasedThreads});
-    launcher.launch_phased(engine_kernel<Real, Source, Writer>, blocks, candidates, suppress,
-                           source, fixed_shape ? make_writer(places) : Writer{}, places, votes);
+    launcher.launch_phased(engine_kernel<Real, Geometry, Source, Writer>, blocks, candidates,
+                           suppress, source, fixed_shape ? make_writer(places) : Writer{}, places,
+                           votes);
     if (fixed_shape) return;
     for (const Progress& progress : launcher.read_back(suppress.progress, params.images)) {
       places = std::max<int64_t>(places, progress.kept);
@@ -129,8 +145,8 @@ void run_engine(CandidatesParams<Real> params, const Source& source, const Group
   }
   const Writer writer = make_writer(places);
   const int64_t rows = params.images * std::max<int64_t>(places, 1);
-  launcher.launch(write_kernel<Real, Writer>, ceil_div(rows, kPhasedThreads), kPhasedThreads,
-                  suppress, writer, places);
+  launcher.launch(write_kernel<Real, Geometry, Writer>, ceil_div(rows, kPhasedThreads),
+                  kPhasedThreads, suppress, writer, places);
 }
 
 }  // namespace fastanchors::cuda

@@ -1,42 +1,8 @@
 #include "core/nms.h"
-#include "cuda/engine.cuh"
+#include "cuda/any_engine.cuh"
 #include "cuda/kernels.h"
 
 namespace fastanchors::cuda {
-namespace {
-
-template <class Real>
-struct GivenBoxes {
-  static constexpr bool kOneClass = true;
-  RowView boxes, groups;
-
-  FA_DEVICE bool frame(const CandidatesParams<Real>&, int64_t image, Key<Real> key, int frame,
-                       Box<Real>& box) const {
-    box = read_box<Real>(boxes, image, key_index(key), frame);
-    return is_finite(box);
-  }
-
-  FA_DEVICE int64_t group(const CandidatesParams<Real>&, int64_t image, Key<Real> key) const {
-    return groups.id(groups.offset(image, key_index(key)));
-  }
-};
-
-template <class Real>
-struct IndexWriter {
-  NmsOutputs out;
-
-  FA_DEVICE void write(int64_t row, Key<Real> key, const AlignedBox<Real>*) const {
-    out.indices[row] = key_index(key);
-  }
-
-  FA_DEVICE void pad(int64_t row) const { out.indices[row] = -1; }
-
-  FA_DEVICE void count(int64_t image, int64_t count) const {
-    if (out.counts != nullptr) out.counts[image] = count;
-  }
-};
-
-}  // namespace
 
 template <class Real>
 void nms(const NmsParams<Real>& params, Runtime& runtime) {
@@ -49,8 +15,16 @@ void nms(const NmsParams<Real>& params, Runtime& runtime) {
     return IndexWriter<Real>{params.allocate(places)};
   };
   // No group has a cap of its own, so to the engine's limits they are one.
-  run_engine(head, GivenBoxes<Real>{params.boxes, params.groups}, {params.grouped, 0, 1},
-             params.suppression, params.fixed_shape, make_writer, runtime);
+  const Groups groups{params.grouped, 0, 1};
+  const GivenBoxes<Real> boxes{params.boxes, params.groups};
+  const Suppression<Real>& rule = params.suppression;
+  if (rule.is_plain()) {
+    return run_engine(head, boxes, rule.geometry.upright(), groups, rule, params.fixed_shape,
+                      make_writer, runtime);
+  }
+  run_any_engine<Real>(
+      head, {false, boxes, {}}, groups, rule, params.fixed_shape,
+      [&](int64_t places) { return AnyWriter<Real>{false, make_writer(places), {}}; }, runtime);
 }
 
 FA_INSTANTIATE(nms);

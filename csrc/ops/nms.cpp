@@ -1,6 +1,6 @@
 #include "core/nms.h"
 
-#include "ops/schema.h"
+#include "ops/overlap.h"
 
 namespace fastanchors {
 namespace {
@@ -12,6 +12,8 @@ struct Options {
   FA_SIZE(Maybe<int64_t>, top_k, "None");
   FA_SIZE(Maybe<int64_t>, max_output, "None");
   FA_ARGUMENT(bool, plus_one, "False");
+  OverlapArguments overlap{in};
+  FA_ARGUMENT(bool, greedy, "True");
 };
 
 struct Arguments {
@@ -38,7 +40,8 @@ Result suppress(bool batched, const Tensor& box_tensor, const Tensor& score_tens
                 const Tensor* group_tensor, const Options& options) {
   Call call(box_tensor);
   const Input boxes = call.floating(box_tensor, "boxes");
-  boxes.expect(boxes.rank == 2 + batched, batched ? "[N, P, 4 * T]" : "[P, 4 * T]");
+  boxes.expect(boxes.rank == 2 + batched, batched ? "[N, P, " : "[P, ",
+               options.overlap.rotation ? "5]" : "4 * T]");
   const int64_t images = batched ? narrow(boxes.size(0), "the batch size") : 1;
   const int64_t count = narrow(boxes.size(-2), "the number of boxes");
   const auto one_per_box = [&](const Input& input) {
@@ -62,7 +65,8 @@ Result suppress(bool batched, const Tensor& box_tensor, const Tensor& score_tens
     params.groups = groups;
     params.min_score = min_score_above<Real>(options.score_threshold);
     params.top_k = limit(options.top_k, "top_k");
-    params.suppression.geometry = {boxes.frames(4), Real(options.plus_one)};
+    params.suppression.geometry = options.overlap.parse<Real>(boxes, options.plus_one);
+    params.suppression.greedy = options.greedy;
     params.suppression.iou_threshold =
         Real(in_range(options.iou_threshold, 0.0, 1.0, "iou_threshold"));
     params.suppression.max_per_group = kNoLimit;

@@ -4,9 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import _arguments
+from .. import _arguments, _overlap
 from .. import _registration as register
 from .._library import ops
+from .._overlap import Overlap, Rotation
 
 
 def nms(
@@ -19,26 +20,35 @@ def nms(
     max_output: int | None = None,
     plus_one: bool = False,
     frames: int | None = 1,
+    overlap: Overlap = "iou",
+    rotation: Rotation | None = None,
+    greedy: bool = True,
 ) -> Tensor:
-    """Exact greedy NMS: the int64 indices of the kept boxes, best first.
+    """Exact NMS: the int64 indices of the kept boxes, best first.
 
     Equal scores go to the lower index. A NaN score or a non-finite box is never kept and
     suppresses nothing. An empty or inverted box overlaps nothing.
 
     Args:
         boxes: ``[P, 4]`` corners, or tubes ``[P, 4 * T]``, whose IoU is the mean over frames.
+            With ``rotation``, ``[P, 5]``.
         scores: ``[P]``.
-        iou_threshold: in [0, 1]. A box goes when its IoU with a kept box is above it.
+        iou_threshold: in [0, 1]. A box goes when its overlap with a kept box is above it.
         score_threshold: only scores above it take part.
         top_k: only so many of the best scores take part.
         max_output: stop after keeping so many.
         plus_one: the legacy rule that a side is ``x2 - x1 + 1``.
         frames: T, for tubes.
+        overlap: as for :func:`box_iou`. ``"iof"`` divides by the better box's area.
+        rotation: as for :func:`box_iou`: rows are (cx, cy, w, h, angle).
+        greedy: if False, removed boxes still remove worse ones ("Fast NMS").
     """
     return ops.nms.default(
-        _arguments.boxes(boxes, "boxes", frames),
+        _overlap.rows(boxes, "boxes", frames, rotation),
         _arguments.tensor(scores, "scores"),
-        *_options(iou_threshold, score_threshold, top_k, max_output, plus_one),
+        *_options(
+            iou_threshold, score_threshold, top_k, max_output, plus_one, overlap, rotation, greedy
+        ),
     )
 
 
@@ -53,6 +63,9 @@ def batched_nms(
     max_output: int | None = None,
     plus_one: bool = False,
     frames: int | None = 1,
+    overlap: Overlap = "iou",
+    rotation: Rotation | None = None,
+    greedy: bool = True,
 ) -> Tensor:
     """As :func:`nms`, but boxes suppress only those of the same group.
 
@@ -60,10 +73,12 @@ def batched_nms(
     over all groups together.
     """
     return ops.batched_nms.default(
-        _arguments.boxes(boxes, "boxes", frames),
+        _overlap.rows(boxes, "boxes", frames, rotation),
         _arguments.tensor(scores, "scores"),
         _arguments.tensor(idxs, "idxs"),
-        *_options(iou_threshold, score_threshold, top_k, max_output, plus_one),
+        *_options(
+            iou_threshold, score_threshold, top_k, max_output, plus_one, overlap, rotation, greedy
+        ),
     )
 
 
@@ -78,20 +93,25 @@ def nms_padded(
     max_output: int | None = None,
     plus_one: bool = False,
     frames: int | None = 1,
+    overlap: Overlap = "iou",
+    rotation: Rotation | None = None,
+    greedy: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """:func:`nms`, or with ``idxs`` :func:`batched_nms`, on each image of a batch.
 
-    ``boxes`` is ``[N, P, 4 * T]``; ``scores`` and ``idxs`` are ``[N, P]``.
+    ``boxes`` is ``[N, P, 4 * T]`` or ``[N, P, 5]``; ``scores`` and ``idxs`` are ``[N, P]``.
 
     Returns:
         Indices ``[N, K]`` padded with -1, and counts ``[N]``. K is ``max_output``, in which case
         nothing waits for the GPU, or else the largest count.
     """
     return ops.nms_padded.default(
-        _arguments.boxes(boxes, "boxes", frames),
+        _overlap.rows(boxes, "boxes", frames, rotation),
         _arguments.tensor(scores, "scores"),
         None if idxs is None else _arguments.tensor(idxs, "idxs"),
-        *_options(iou_threshold, score_threshold, top_k, max_output, plus_one),
+        *_options(
+            iou_threshold, score_threshold, top_k, max_output, plus_one, overlap, rotation, greedy
+        ),
     )
 
 
@@ -101,17 +121,23 @@ def _options(
     top_k: int | None,
     max_output: int | None,
     plus_one: bool,
-) -> tuple[float | None, ...]:
+    overlap: Overlap,
+    rotation: Rotation | None,
+    greedy: bool,
+) -> tuple[Any, ...]:
+    """Trailing defaults are left out, which is quicker."""
     threshold = _arguments.real(iou_threshold, "iou_threshold")
-    if score_threshold is None and top_k is None and max_output is None and not plus_one:
+    plain = overlap == "iou" and rotation is None and greedy
+    if plain and score_threshold is None and top_k is None and max_output is None and not plus_one:
         return (threshold,)
-    return (
+    options = (
         threshold,
         _arguments.optional_real(score_threshold, "score_threshold"),
         _arguments.optional_integer(top_k, "top_k"),
         _arguments.optional_integer(max_output, "max_output"),
         bool(plus_one),
     )
+    return options if plain else (*options, *_overlap.arguments(overlap, rotation), bool(greedy))
 
 
 @register.shapes(ops.nms.default, ops.batched_nms.default)

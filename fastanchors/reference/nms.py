@@ -1,11 +1,12 @@
-"""Greedy non-maximum suppression, one kept box at a time."""
+"""Non-maximum suppression, one box at a time."""
 
 import torch
 from torch import Tensor
 
 from .._arguments import working_dtype
+from .._overlap import Overlap, Rotation
 from ._tensors import above, padded, ranked
-from .iou import paired_iou
+from .box_iou import paired_overlap
 
 
 def nms(
@@ -18,6 +19,9 @@ def nms(
     max_output: int | None = None,
     plus_one: bool = False,
     frames: int | None = 1,
+    overlap: Overlap = "iou",
+    rotation: Rotation | None = None,
+    greedy: bool = True,
 ) -> Tensor:
     """See :func:`fastanchors.nms`."""
     return batched_nms(
@@ -29,6 +33,9 @@ def nms(
         top_k=top_k,
         max_output=max_output,
         plus_one=plus_one,
+        overlap=overlap,
+        rotation=rotation,
+        greedy=greedy,
     )
 
 
@@ -43,6 +50,9 @@ def batched_nms(
     max_output: int | None = None,
     plus_one: bool = False,
     frames: int | None = 1,
+    overlap: Overlap = "iou",
+    rotation: Rotation | None = None,
+    greedy: bool = True,
 ) -> Tensor:
     """See :func:`fastanchors.batched_nms`."""
     dtype = working_dtype(boxes, scores)
@@ -52,11 +62,14 @@ def batched_nms(
         waiting = waiting[: min(top_k, len(waiting))]
     waiting = waiting[boxes[waiting].isfinite().all(-1)]
     kept: list[int] = []
+    removed = torch.zeros_like(scores, dtype=torch.bool)
     while len(waiting) and len(kept) != max_output:
         best, rest = waiting[:1], waiting[1:]
-        kept.append(int(best))
-        overlap = paired_iou(boxes[best], boxes[rest], plus_one)
-        waiting = rest[(overlap <= iou_threshold) | (idxs[rest] != idxs[best])]
+        if not removed[best]:
+            kept.append(int(best))
+        overlaps = paired_overlap(boxes[best], boxes[rest], overlap, rotation, plus_one)
+        removed[rest] |= (overlaps > iou_threshold) & (idxs[rest] == idxs[best])
+        waiting = rest[~removed[rest]] if greedy else rest
     return waiting.new_tensor(kept)
 
 
@@ -71,6 +84,9 @@ def nms_padded(
     max_output: int | None = None,
     plus_one: bool = False,
     frames: int | None = 1,
+    overlap: Overlap = "iou",
+    rotation: Rotation | None = None,
+    greedy: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """See :func:`fastanchors.nms_padded`."""
     if idxs is None:
@@ -85,6 +101,9 @@ def nms_padded(
             top_k=top_k,
             max_output=max_output,
             plus_one=plus_one,
+            overlap=overlap,
+            rotation=rotation,
+            greedy=greedy,
         )
         for image in range(len(boxes))
     ]

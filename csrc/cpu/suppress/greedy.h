@@ -18,15 +18,16 @@ int64_t greedy_nms(const Members<Real>& members, const Overlap& geometry, Real t
     for (int64_t i = 0; i < count; ++i) kept[i] = uint32_t(members.row(i));
     return count;
   }
+  constexpr bool kTubes = !kIsHulled<Overlap>;
   const bool tubes = geometry.frames > 1;
   if (members.size <= kFewMembers) {
-    return (tubes ? greedy_all_pairs<true, Real, Overlap>
+    return (tubes ? greedy_all_pairs<kTubes, Real, Overlap>
                   : greedy_all_pairs<false, Real, Overlap>)(members, geometry, threshold, limit,
                                                             kept, runtime);
   }
   std::vector<uint32_t> undecided;
   const int64_t count =
-      (tubes ? greedy_on_grid<true, Real, Overlap>
+      (tubes ? greedy_on_grid<kTubes, Real, Overlap>
              : greedy_on_grid<false, Real, Overlap>)(members, geometry, threshold, limit, kept,
                                                      undecided, runtime);
   if (undecided.empty()) return count;

@@ -33,6 +33,7 @@ int64_t greedy_all_pairs(const Members<Real> members, const Overlap& geometry, R
   int64_t count = 0, swept = 0;
   for (int64_t i = 0; i < members.size && count < limit; ++i) {
     if (gone.has(place(i))) continue;
+    if constexpr (kIsHulled<Overlap>) gone.add(place(i));
     swept += blocks.sweep(members[i], gone,
                           [&](auto sweep) FA_BODY { sweep(place(i + 1), place(members.size)); });
     kept[count++] = uint32_t(members.row(i));
@@ -56,6 +57,7 @@ int64_t greedy_on_grid(const Members<Real> members, const Overlap& geometry, Rea
   int64_t count = 0, swept = 0, next = 0;
   gone.for_each_unmarked(members.size, place, [&](int64_t i) FA_BODY {
     const Real* row = members[i];
+    if constexpr (kIsHulled<Overlap>) gone.add(place(i));
     const int64_t cost =
         blocks.sweep(row, gone, [&](auto sweep) FA_BODY { index.for_each_run_near(row, sweep); });
     swept += cost;

@@ -6,6 +6,7 @@
 #include "cpu/common/parallel.h"
 #include "cpu/kernels.h"
 #include "cpu/select/sort.h"
+#include "cpu/suppress/any_overlap.h"
 #include "cpu/suppress/greedy.h"
 
 namespace fastanchors::FA_ISA {
@@ -56,11 +57,12 @@ std::vector<uint32_t> list_by_group(const int64_t* ids, int64_t count, uint32_t*
 template <class Real>
 int64_t surviving_rows(const Ranked<Real>& ranked, const Suppression<Real>& rule, bool grouped,
                        uint32_t* rows, Runtime& runtime) {
-  const int64_t width = 4 * rule.geometry.frames,
+  const int64_t width = 4 * rule.geometry.quads(),
                 limit = std::min(rule.max_per_group, rule.max_output);
   const auto greedy = [&](const uint32_t* members, int64_t size, uint32_t* kept) {
-    return greedy_nms<Real>({ranked.boxes.data(), members, size, width}, rule.geometry,
-                            rule.iou_threshold, limit, kept, runtime);
+    const Members<Real> own{ranked.boxes.data(), members, size, width};
+    if (!rule.is_plain()) return nms_by_any_overlap(own, rule, limit, kept, runtime);
+    return greedy_nms(own, rule.geometry.upright(), rule.iou_threshold, limit, kept, runtime);
   };
   if (!grouped) return greedy(nullptr, ranked.size, rows);
   const std::vector<uint32_t> ends = list_by_group(ranked.groups.data(), ranked.size, rows);
@@ -86,15 +88,14 @@ int64_t surviving_rows(const Ranked<Real>& ranked, const Suppression<Real>& rule
 }
 
 template <class Real>
-void keep_rows(Ranked<Real>& ranked, const uint32_t* rows, int64_t count, int frames,
-               bool grouped) {
+void keep_rows(Ranked<Real>& ranked, const uint32_t* rows, int64_t count, int quads, bool grouped) {
   Box<Real>* boxes = reinterpret_cast<Box<Real>*>(ranked.boxes.data());
   for (int64_t i = 0; i < count; ++i) {
     const int64_t row = rows[i];
     ranked.keys[i] = ranked.keys[row];
     if (grouped) ranked.groups[i] = ranked.groups[row];
-    for (int frame = 0; frame < frames; ++frame) {
-      boxes[i * frames + frame] = boxes[row * frames + frame];
+    for (int quad = 0; quad < quads; ++quad) {
+      boxes[i * quads + quad] = boxes[row * quads + quad];
     }
   }
   ranked.size = count;
@@ -110,26 +111,29 @@ int64_t next_round(int64_t done, int64_t left, int64_t kept, int64_t cap) {
 }  // namespace
 
 // A round's candidates follow the boxes kept so far, which stay again and do their suppressing.
+// If NMS is not greedy, they follow all boxes so far.
 template <class Real>
 Ranked<Real> suppress(Key<Real>* keys, int64_t count, const Suppression<Real>& rule, bool grouped,
                       Load<Real> load, Runtime& runtime) {
   const int64_t cap = grouped ? rule.max_output : std::min(rule.max_output, rule.max_per_group);
   Ranked<Real> ranked;
-  for (int64_t done = 0; done < count && ranked.size < cap;) {
-    const int64_t kept = ranked.size, size = next_round(done, count - done, kept, cap);
-    ranked.reserve(size, rule.geometry.frames, grouped);
+  for (int64_t done = 0, kept = 0; done < count && kept < cap;) {
+    const int64_t size = next_round(done, count - done, kept, cap);
+    ranked.reserve(size, rule.geometry.quads(), grouped);
 
     Key<Real>* round = keys + done;
     partition_best(round, count - done, size);
-    sort_keys(round, size, ranked.keys.data() + kept);
+    sort_keys(round, size, ranked.keys.data() + ranked.size);
     load(round, size, ranked);
     done += size;
     runtime.count("rounds");
     runtime.count("boxes loaded", size);
 
     Scratch<uint32_t> rows(ranked.size);
-    const int64_t staying = surviving_rows(ranked, rule, grouped, rows.data(), runtime);
-    keep_rows(ranked, rows.data(), staying, rule.geometry.frames, grouped);
+    kept = surviving_rows(ranked, rule, grouped, rows.data(), runtime);
+    if (rule.greedy || done == count || kept >= cap) {
+      keep_rows(ranked, rows.data(), kept, rule.geometry.quads(), grouped);
+    }
   }
   return ranked;
 }

@@ -3,6 +3,7 @@
 
 #include "cpu/common/rows.h"
 #include "cpu/common/scratch.h"
+#include "cpu/suppress/hulled.h"
 
 namespace fastanchors::FA_ISA {
 
@@ -17,6 +18,7 @@ class Marks {
   }
 
   FA_INLINE bool has(uint32_t place) const { return blocks_[place / lanes] >> place % lanes & 1; }
+  FA_INLINE void add(uint32_t place) const { blocks_[place / lanes] |= 1 << place % lanes; }
   FA_INLINE uint16_t* blocks() const { return blocks_.data(); }
 
   // Calls visit(i) in order for each i below `count` whose place(i) has no mark when its turn
@@ -53,16 +55,16 @@ class RowBlocks {
   FA_INLINE RowBlocks(const Members<Real> members, const Overlap& geometry, Real threshold,
                       Place place)
       : geometry_(geometry), threshold_(threshold) {
-    const int count = with_known_frames<Tubes>(geometry).frames;
+    const int count = with_known_frames<Tubes>(geometry).quads();
     const int64_t size = divide_up(members.size, lanes) * count;
     Box<V>* const blocks = blocks_.reserve(size);
     std::fill_n(blocks + size - count, count, Box<V>{});
     // Boxes are put in place whole, and then each block is turned into vectors.
     for (int64_t i = 0; i < members.size; ++i) {
       const uint32_t at = place(i);
-      for (int frame = 0; frame < count; ++frame) {
-        Real* block = reinterpret_cast<Real*>(&blocks[int64_t(at / lanes) * count + frame]);
-        memcpy(block + 4 * (at % lanes), members[i] + 4 * frame, sizeof(Box<Real>));
+      for (int quad = 0; quad < count; ++quad) {
+        Real* block = reinterpret_cast<Real*>(&blocks[int64_t(at / lanes) * count + quad]);
+        memcpy(block + 4 * (at % lanes), members[i] + 4 * quad, sizeof(Box<Real>));
       }
     }
     for (Box<V>* block = blocks; block < blocks + size; ++block) {
@@ -83,7 +85,11 @@ class RowBlocks {
     runs([&](uint32_t begin, uint32_t end) FA_BODY {
       places += end - begin + lanes;
       for (int64_t block = begin / lanes; block * lanes < end; ++block) {
-        const auto other = [&](int frame) { return blocks[block * geometry.frames + frame]; };
+        const auto other = [&](int quad) { return blocks[block * geometry.quads() + quad]; };
+        // A rotated overlap costs far more than a branch.
+        if constexpr (kIsHulled<Overlap>) {
+          if ((mask_bits(meet(own(0), other(0))) & ~bits[block]) == 0) continue;
+        }
         bits[block] |= bits_above(geometry.template overlap<V>(own, other), threshold);
       }
     });
@@ -93,7 +99,7 @@ class RowBlocks {
  private:
   Overlap geometry_;
   Real threshold_;
-  Scratch<Box<V>> blocks_;  // [block, frame]
+  Scratch<Box<V>> blocks_;  // [block, quad]
 };
 
 }  // namespace fastanchors::FA_ISA

@@ -37,7 +37,7 @@ template <class Real>
 class Vicinities {
  public:
   explicit Vicinities(const Suppression<Real>& rule)
-      : geometry_(rule.geometry), pruning_(rule.geometry, rule.iou_threshold) {}
+      : geometry_(rule.geometry.upright()), pruning_(geometry_, rule.iou_threshold) {}
 
   bool are_small() const { return geometry_.frames == 1 && pruning_.has_short_reach(); }
 
@@ -135,11 +135,11 @@ template <class Real>
 Outcome<Real> suppress_region(const Ranked<Real>& ranked, const Suppression<Real>& rule,
                               const Box<Real> bounds, Runtime& runtime) {
   using Overlap = Upright<Real>;
+  const Overlap geometry = rule.geometry.upright();
   const Members<Real> members{ranked.boxes.data(), nullptr, ranked.size, 4};
-  const CenterIndex<Real, Overlap, false> index(members, rule.geometry, rule.iou_threshold,
-                                                runtime);
+  const CenterIndex<Real, Overlap, false> index(members, geometry, rule.iou_threshold, runtime);
   const auto place = [of = index.places()](int64_t i) { return of[i]; };
-  const RowBlocks<Real, Overlap, false> blocks(members, rule.geometry, rule.iou_threshold, place);
+  const RowBlocks<Real, Overlap, false> blocks(members, geometry, rule.iou_threshold, place);
   const Marks<Real> gone(members.size), doubted(members.size);
   const Vicinities<Real> vicinities(rule);
 
@@ -180,7 +180,7 @@ class Shards {
     const int64_t least = std::max(divide_up(count, kShardSize), grouped_ ? 8 * threads : threads);
     while (wanted < std::min(least, kMaxShards)) wanted *= 2;
     if (grouped_) return count_ = wanted;
-    if (!Vicinities<Real>(rule_).are_small()) return 1;
+    if (!rule_.is_plain() || !Vicinities<Real>(rule_).are_small()) return 1;
     Key<Real> sample[kSample];
     for (int64_t i = 0; i < kSample; ++i) sample[i] = keys[i * count / kSample];
     Ranked<Real> ranked;
@@ -221,7 +221,7 @@ class Shards {
  private:
   void reload(const Key<Real>* keys, int64_t count, Ranked<Real>& ranked) const {
     ranked.size = 0;
-    ranked.reserve(count, rule_.geometry.frames, grouped_);
+    ranked.reserve(count, rule_.geometry.quads(), grouped_);
     load_(keys, count, ranked);
   }
 

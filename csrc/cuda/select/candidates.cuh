@@ -9,6 +9,9 @@
 
 namespace fastanchors::cuda {
 
+// For a caller who needs all candidates at once.
+constexpr int64_t kOneRound = -1;
+
 template <class Real>
 struct CandidatesPlan {
   const CandidatesParams<Real>* params;  // on the device
@@ -20,7 +23,7 @@ struct CandidatesPlan {
   // The most that an image has in a round.
   FA_INLINE int64_t capacity() const { return select.selected.image_size(); }
 
-  // `likely` is how many of an image's best the caller expects to need, or kNoLimit.
+  // `likely` is how many of an image's best the caller expects to need, kNoLimit or kOneRound.
   void make(const CandidatesParams<Real>& given, int64_t likely) {
     const Census<Real> census{given};
     const int64_t all = census.size(Scope::Image, 0);
@@ -33,6 +36,9 @@ struct CandidatesPlan {
     }
     if (total == 0) return;
     if (exact_top_k && scope != Scope::Image) return select.make(given, scope, k_of, true);
+    if (likely == kOneRound) {
+      return select.make(given, Scope::Image, [&](int32_t) { return int64_t(total); }, true);
+    }
 
     // Every round reads all the scores, so their number is bounded.
     first_round = uint32_t(std::min<int64_t>(std::clamp(likely, kLeastRound, kMostRound), total));

@@ -19,7 +19,8 @@ struct Held {
     return frame == 0 ? first_frame : load_box(row + frame);
   }
 
-  FA_DEVICE Box<Real> footprint(const SuppressPlan<Real>& plan) const {
+  template <class Geometry>
+  FA_DEVICE Box<Real> footprint(const SuppressPlan<Real, Geometry>& plan) const {
     if (plan.geometry.frames > 1) return load_box(row + plan.geometry.frames);
     return plan.pruning.footprint([&](int) { return first_frame; }).box;
   }
@@ -27,10 +28,11 @@ struct Held {
 
 // Each lane brings a candidate and another box. Bit j of the result tells that lane j's other box
 // overlaps this lane's candidate too much, for the `wanted` bits.
-template <class Real>
-FA_DEVICE uint32_t overlaps_among_lanes(const SuppressPlan<Real>& plan, const Held<Real>& candidate,
-                                        const Box<Real>& footprint, const Held<Real>& other,
-                                        uint32_t wanted, bool one_will_do) {
+template <class Real, class Geometry>
+FA_DEVICE uint32_t overlaps_among_lanes(const SuppressPlan<Real, Geometry>& plan,
+                                        const Held<Real>& candidate, const Box<Real>& footprint,
+                                        const Held<Real>& other, uint32_t wanted,
+                                        bool one_will_do) {
   struct Others {
     AlignedBox<Real> footprints[kWarp];
     uint32_t lanes_of_bucket[kGroupBuckets];
@@ -72,8 +74,8 @@ FA_DEVICE uint32_t overlaps_among_lanes(const SuppressPlan<Real>& plan, const He
 }
 
 // Fills each window's mask. A task is 32 rows by 32 columns.
-template <class Real>
-FA_DEVICE void compare_windows(const SuppressPlan<Real>& plan) {
+template <class Real, class Geometry>
+FA_DEVICE void compare_windows(const SuppressPlan<Real, Geometry>& plan) {
   const auto triangle = [](uint32_t side) { return side * (side + 1) / 2; };
   for_each_warp_task(
       plan.images,
@@ -104,21 +106,23 @@ FA_DEVICE void compare_windows(const SuppressPlan<Real>& plan) {
       });
 }
 
-template <class Real>
-FA_DEVICE bool has_more_in_batch(const SuppressPlan<Real>& plan, const Progress& progress) {
+template <class Real, class Geometry>
+FA_DEVICE bool has_more_in_batch(const SuppressPlan<Real, Geometry>& plan,
+                                 const Progress& progress) {
   return progress.kept < plan.cap && progress.next < progress.end;
 }
 
-template <class Real>
-FA_DEVICE bool sweeps_by_index(const SuppressPlan<Real>& plan, const Progress& progress) {
+template <class Real, class Geometry>
+FA_DEVICE bool sweeps_by_index(const SuppressPlan<Real, Geometry>& plan, const Progress& progress) {
   return plan.index.capacity > 0 && has_more_in_batch(plan, progress) &&
          progress.kept - progress.swept > kKeptToIndex &&
          progress.end - progress.next > kCandidatesToIndex;
 }
 
 // Indexes the batch that starts at `begin`.
-template <class Real>
-FA_DEVICE void index_batch(const SuppressPlan<Real>& plan, Phases& phases, uint32_t begin) {
+template <class Real, class Geometry>
+FA_DEVICE void index_batch(const SuppressPlan<Real, Geometry>& plan, Phases& phases,
+                           uint32_t begin) {
   plan.index.build(
       phases, plan.images,
       [&](int64_t image) {
@@ -138,8 +142,8 @@ FA_DEVICE void index_batch(const SuppressPlan<Real>& plan, Phases& phases, uint3
 
 // The newly kept boxes remove what they overlap from the rest of the batch, as full groups remove
 // their members.
-template <class Real>
-FA_DEVICE void sweep(const SuppressPlan<Real>& plan, uint32_t begin) {
+template <class Real, class Geometry>
+FA_DEVICE void sweep(const SuppressPlan<Real, Geometry>& plan, uint32_t begin) {
   // Without the index, a task is 32 candidates and a share of the kept boxes.
   const auto words_of = [&](const Progress& progress) {
     return ceil_div(progress.end, kWarp) - progress.next / kWarp;

@@ -17,11 +17,11 @@
 namespace fastanchors::cuda {
 
 // `keys` holds `count_of(image)` keys at each multiple of the candidates' capacity.
-template <class Real, class Source, class CountOf>
+template <class Real, class Geometry, class Source, class CountOf>
 class GreedyNms {
  public:
-  FA_DEVICE GreedyNms(const SuppressPlan<Real>& plan, const Source& source, const Key<Real>* keys,
-                      CountOf count_of)
+  FA_DEVICE GreedyNms(const SuppressPlan<Real, Geometry>& plan, const Source& source,
+                      const Key<Real>* keys, CountOf count_of)
       : plan_(plan), source_(source), keys_(keys), count_of_(count_of) {}
 
   // Goes on from what earlier rounds kept, if this is not the `first`. Returns whether some image
@@ -119,8 +119,8 @@ class GreedyNms {
     __syncthreads();  // without suppression, this block has just filled the windows
     for (int64_t image = block_id(); image < plan_.images; image += num_blocks()) {
       const uint32_t count = count_of_(image);
-      const Progress progress =
-          WindowDecision<Real>(plan_, image).run(keys_ + image * plan_.candidates.capacity);
+      const Progress progress = WindowDecision<Real, Geometry>(plan_, image)
+                                    .run(keys_ + image * plan_.candidates.capacity);
       if (thread_id() != 0) continue;
       plan_.progress[image] = progress;
       if (progress.kept == plan_.cap) continue;
@@ -132,7 +132,7 @@ class GreedyNms {
     return flags;
   }
 
-  const SuppressPlan<Real>& plan_;
+  const SuppressPlan<Real, Geometry>& plan_;
   const Source& source_;
   const Key<Real>* const keys_;
   const CountOf count_of_;

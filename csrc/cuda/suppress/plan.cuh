@@ -47,10 +47,8 @@ struct Progress {
   uint32_t window;  // its size
 };
 
-template <class Real>
+template <class Real, class Geometry>
 struct SuppressPlan {
-  using Geometry = Upright<Real>;
-
   int64_t images;
   Geometry geometry;
   typename Geometry::Pruning pruning;

@@ -6,8 +6,8 @@
 namespace fastanchors::cuda {
 
 // Takes the batch's next candidates that are alive.
-template <class Real>
-FA_DEVICE void fill_window(const SuppressPlan<Real>& plan, int64_t image) {
+template <class Real, class Geometry>
+FA_DEVICE void fill_window(const SuppressPlan<Real, Geometry>& plan, int64_t image) {
   const Progress progress = plan.progress[image];
   if (progress.kept >= plan.cap || progress.next >= progress.end) return;
   const uint32_t* alive = plan.alive + image * plan.alive_words();
@@ -33,10 +33,10 @@ FA_DEVICE void fill_window(const SuppressPlan<Real>& plan, int64_t image) {
 }
 
 // Decides a window a slice at a time, with a thread for each row of the slice.
-template <class Real>
+template <class Real, class Geometry>
 class WindowDecision {
  public:
-  FA_DEVICE WindowDecision(const SuppressPlan<Real>& plan, int64_t image)
+  FA_DEVICE WindowDecision(const SuppressPlan<Real, Geometry>& plan, int64_t image)
       : plan_(plan), image_(image) {}
 
   // Adds those that stay to the kept boxes. `keys` are the image's candidates'. Returns the image's
@@ -170,7 +170,7 @@ class WindowDecision {
     return {before + __popc(lanes & lower_lanes()), total};
   }
 
-  const SuppressPlan<Real>& plan_;
+  const SuppressPlan<Real, Geometry>& plan_;
   const int64_t image_;
 };
 
