@@ -3,6 +3,7 @@
 from ._marks import BACKGROUND, IGNORED
 from ._ops.assign_levels import assign_levels
 from ._ops.assigners import match_atss, match_fcos, match_simota, match_task_aligned
+from ._ops.box_iou import box_iou
 from ._ops.coder import decode_boxes, decode_points, encode_boxes
 from ._ops.detections import detections, proposals
 from ._ops.grid_anchors import grid_anchors
@@ -41,6 +42,7 @@ __all__ = [
     "acceleration_report",
     "assign_levels",
     "batched_nms",
+    "box_iou",
     "build_info",
     "decode_boxes",
     "decode_points",

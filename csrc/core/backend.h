@@ -7,6 +7,7 @@
 // Every kernel, with the struct of its parameters. Those are already checked; any size may be 0.
 #define FA_KERNELS(X)                            \
   X(assign_levels, AssignLevelsParams)           \
+  X(box_iou, BoxIouParams)                       \
   X(decode_boxes, CoderParams)                   \
   X(decode_boxes_backward, CoderBackwardParams)  \
   X(decode_points, CoderParams)                  \

@@ -105,7 +105,7 @@ WIDE_CALLS = {
     "proposals": lambda **t: fa.proposals(
         [SCORES[None]], [QUADS[None]], QUADS, CODING, (9, 9), **t
     ),
-    "box_iou": lambda **t: fa.reference.box_iou(QUADS, QUADS, **t),
+    "box_iou": lambda **t: fa.box_iou(QUADS, QUADS, **t),
     "detectron.nms": lambda **t: detectron.nms(DETS, 0.5, **t),
     "bbox_transform": lambda **t: detectron.bbox_transform(QUADS, QUADS, **t),
     "bbox_transform_inv": lambda **t: detectron.bbox_transform_inv(QUADS, QUADS, **t),

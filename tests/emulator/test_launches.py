@@ -17,6 +17,7 @@ LAUNCHES = {
     "decode_points": 1,
     "encode_boxes": 1,
     "assign_levels": 1,
+    "box_iou": 2,
     "match_anchors": 4,
     "topk_per_level": 2,
     "roi_align": 1,

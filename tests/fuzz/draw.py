@@ -2,7 +2,7 @@
 
 import torch
 
-from ..support import scenes
+from ..support import rotated, scenes
 from ..support.problems import any_dtype, any_layout, pick
 
 
@@ -20,8 +20,11 @@ def count(rng):
     return int(2 ** rng.uniform(-0.3, 4.5))
 
 
-def boxes(rng, *shape, frames, scene=None):
+def boxes(rng, *shape, frames, scene=None, rotation=None):
     scene = scene or pick(rng, *scenes.SCENES)
+    if rotation:
+        corners = scenes.boxes(rng, torch.Size(shape).numel(), scene).view(*shape, 4)
+        return stored(rng, rotated.turned(rng, corners, rotation))
     boxes = scenes.boxes(rng, torch.Size(shape).numel(), scene, frames)
     return stored(rng, boxes.view(*shape, 4 * frames))
 

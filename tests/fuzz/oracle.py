@@ -28,6 +28,9 @@ def answer(call):
     if call.name == "ssd_priors.pairs":
         given |= {key: _pairs(given[key]) for key in ("feature_maps", "steps")}
 
+    if name == "box_iou" and given["rotation"] is None:
+        given["frames"] = given["a"].shape[-1] // 4
+
     if name == "grid_anchors":
         return _grid_anchors(**given)
     if name == "detections":

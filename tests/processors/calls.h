@@ -61,6 +61,19 @@ struct Calls {
     return {{frames, plus}, Real(draw.between(0, 0.9)), kNoLimit, limit()};
   }
 
+  AnyOverlap<Real> any_overlap() {
+    if (draw.below(2)) return {frames, plus, Measure(draw.below(4))};
+    const Measure measure = draw.pick({Measure::IoU, Measure::IoS, Measure::IoF, Measure::ProbIoU});
+    return {1, 0, measure, Rotation(1 + draw.below(4))};
+  }
+
+  RowView rows_for(const AnyOverlap<Real>& geometry, int64_t count) {
+    if (!geometry.is_rotated()) return draw.boxes(images, count, geometry.frames);
+    return draw.rows(images, count, kRotatedColumns, [&](int64_t, int64_t column) {
+      return draw.between(1, column == 2 || column == 3 ? 60 : 300);
+    });
+  }
+
   Real* reals(int64_t count) { return draw.template output<Real>(count); }
   int64_t* integers(int64_t count) { return draw.template output<int64_t>(count); }
 };

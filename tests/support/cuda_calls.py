@@ -5,7 +5,7 @@ Each maps a seed to a function's name and keyword arguments. The shapes do not d
 
 from fastanchors import AnchorGrid, BoxCoding
 
-from . import assignments, backends, codings, masks, scenes
+from . import assignments, backends, codings, masks, rotated, scenes
 from .parity import run
 
 
@@ -65,6 +65,11 @@ def _coded(seed, values, **options):
     return {values: deltas, "anchors": anchors, "coding": BoxCoding.ssd()} | options
 
 
+def _turned(seed):
+    rows = rotated.rows(scenes.seeded(seed), 300, rotated.ROTATED[0])
+    return {"a": rows[:100], "b": rows[100:]} | rotated.ROTATED[0]
+
+
 def _matching(seed):
     boxes = scored_boxes(seed)["boxes"]
     options = {"high_threshold": 0.5, "force": "best_anchor"}
@@ -97,6 +102,7 @@ FIXED_SHAPE = {
     "decode_points": lambda seed: _coded(seed, "deltas"),
     "encode_boxes": lambda seed: _coded(seed, "boxes"),
     "assign_levels": lambda seed: {"boxes": scored_boxes(seed)["boxes"] * 9},
+    "box_iou": _turned,
     "match_anchors": _matching,
     "paste_masks": lambda seed: _masked(seed, masks=(6, 7, 7)) | {"rule": "torchvision"},
     "prototype_masks": lambda seed: _masked(seed, prototypes=(4, 9, 9), coefficients=(6, 4)),

@@ -1,6 +1,6 @@
 import torch
 
-from ...support import scenes
+from ...support import rotated, scenes
 from ...support.problems import any_layout, maybe, pick
 from ...support.raw import RawCall
 from .. import draw
@@ -9,10 +9,10 @@ OPS = ["nms", "batched_nms", "nms_padded"]
 
 
 def valid_call(rng, name):
-    count = draw.count(rng)
+    count, choice = draw.count(rng), rotated.any_choice(rng)
     shape = [rng.integers(3), count] if name == "nms_padded" else [count]
     arguments = {
-        "boxes": draw.boxes(rng, *shape, frames=draw.frames(rng)),
+        "boxes": draw.boxes(rng, *shape, frames=draw.frames(rng), rotation=choice["rotation"]),
         "scores": draw.scores(rng, *shape),
     }
     if name != "nms":
@@ -24,6 +24,6 @@ def valid_call(rng, name):
         "score_threshold": maybe(rng, 0.3, pick(rng, 0.0, 0.25, 0.5)),
         "top_k": maybe(rng, 0.3, int(rng.integers(count + 2))),
         "max_output": maybe(rng, 0.5, int(rng.integers(count // 2 + 2))),
-        "plus_one": rng.random() < 0.3,
+        "greedy": rng.random() < 0.75,
     }
-    return RawCall(name, arguments)
+    return RawCall(name, arguments | choice)

@@ -1,0 +1,68 @@
+"""How much boxes, tubes or rotated boxes overlap."""
+
+from typing import Any
+
+from torch import Tensor
+
+from .. import _overlap
+from .. import _registration as register
+from .._library import ops
+from .._overlap import Overlap, Rotation
+from ..reference.box_iou import paired_overlap
+
+
+def box_iou(
+    a: Tensor,
+    b: Tensor,
+    *,
+    overlap: Overlap = "iou",
+    rotation: Rotation | None = None,
+    aligned: bool = False,
+    plus_one: bool = False,
+    frames: int | None = 1,
+) -> Tensor:
+    """The overlap of each row of ``a`` with each row of ``b``. Differentiable in both.
+
+    An empty, inverted or non-finite box shares no area with any other.
+
+    Args:
+        a: ``[P, 4]`` corners, tubes ``[P, 4 * T]``, or with ``rotation`` ``[P, 5]``. A tube's
+            overlap is the mean over its frames. A batch is ``[N, P, ...]``.
+        b: ``[G, ...]`` or ``[N, G, ...]``, of the same kind. Rows without a batch axis serve every
+            image.
+        overlap: the shared area over the union (``"iou"``), over the smaller area (``"ios"``) or
+            over the area of ``a``'s box (``"iof"``); distance IoU (``"diou"``), for upright boxes;
+            or the likeness of two Gaussians (``"probiou"``), for rotated boxes.
+        rotation: rows are (cx, cy, w, h, angle), and this says which way and in which unit the
+            angle turns on the screen, where y points down.
+        aligned: compares row i with row i only.
+        plus_one: the legacy rule that a side is ``x2 - x1 + 1``.
+        frames: T, for tubes.
+
+    Returns:
+        ``[P, G]``, or ``[P]`` if aligned, with N in front for a batch; float32, or float64 if an
+        input is.
+    """
+    settings = _overlap.arguments(overlap, rotation)
+    a, b = _overlap.rows(a, "a", frames, rotation), _overlap.rows(b, "b", frames, rotation)
+    op = ops._box_iou.default if register.is_plain(a, b) else ops.box_iou.default
+    return op(a, b, *settings, bool(aligned), bool(plus_one))
+
+
+@register.shapes(ops.box_iou.default, ops._box_iou.default)
+def _shape(a: Tensor, b: Tensor, aligned: bool, **_: Any) -> Tensor:
+    batch = (a if a.dim() == 3 else b).shape[:-2]
+    return register.reals((*batch, a.shape[-2], *(() if aligned else b.shape[-2:-1])), a, b)
+
+
+@register.derivative(ops.box_iou.default)
+def _derivative(
+    run: register.Function, a: Tensor, b: Tensor, aligned: bool, **given: Any
+) -> Tensor:
+    result = run()
+    if not aligned:
+        a, b = a[..., :, None, :], b[..., None, :, :]
+    return register.with_derivative_of(paired_overlap(a, b, **given), result)
+
+
+register.without_derivative(ops._box_iou.default)
