@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/detections.h"
+#include "cuda/boxes.cuh"
 #include "cuda/select/candidates.cuh"
 
 namespace fastanchors::cuda {

@@ -39,6 +39,7 @@ GOOD = {
     "nms": {"boxes": ones(5, 4), "scores": ones(5), "iou_threshold": 0.5},
     "batched_nms": {"boxes": ones(5, 4), "scores": ones(5), "idxs": ones(5), "iou_threshold": 0.5},
     "nms_padded": {"boxes": ones(2, 5, 4), "scores": ones(2, 5), "iou_threshold": 0.5},
+    "box_iou": {"a": ones(2, 5, 4), "b": ones(3, 4)},
     "assign_levels": {"boxes": ones(5, 4)},
     "match_anchors": {"anchors": ones(5, 4), "boxes": ones(3, 4), "high_threshold": 0.5},
     "detections": {
@@ -102,6 +103,13 @@ BAD = {
         "scores": [ones(5), ones(3, 5)],
         "idxs": [ones(5)],
         "max_output": [-1, 2**31],
+    },
+    "box_iou": {
+        "a": [ones(4), ones(5, 5), ones(1, 2, 5, 4), ones(5, 4).long(), [[0, 0, 1, 1]]],
+        "b": [ones(3, 8), ones(3, 3, 4), None],
+        "overlap": ["IoU", None, "probiou"],
+        "rotation": ["clockwise", True],
+        "aligned": [True],
     },
     "assign_levels": {
         "boxes": [ones(4), ones(5, 5), ones(5, 4).long()],

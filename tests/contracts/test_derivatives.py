@@ -25,6 +25,10 @@ def joined(found):
     return torch.cat([found.boxes.flatten(), found.scores.flatten()])
 
 
+def turned(x):
+    return (x.flatten()[:25].view(5, 5) + x.new_tensor([0, 0, 6, 4, 0])).split([2, 3])
+
+
 # Each takes the library and a [12, 4] tensor.
 CALLS = {
     "decode_boxes": lambda m, x, a: m.decode_boxes(x, a + x, CODING, image_sizes=(14, 14)),
@@ -32,6 +36,9 @@ CALLS = {
     "encode_boxes": lambda m, x, a: m.encode_boxes(a - x, a + x, CODING),
     "topk_per_level": lambda m, x, a: m.topk_per_level([x.view(2, 2, 3, 4), x.view(2, -1)], 5)[0],
     "match_anchors": lambda m, x, a: m.match_anchors(a + x, a[3:7] - x[:4], 0.5)[1],
+    "distance IoU": lambda m, x, a: m.box_iou(a + x, a[3:7] - x[:4], overlap="diou"),
+    "rotated IoU": lambda m, x, a: m.box_iou(*turned(x), rotation="cw_radians"),
+    "ProbIoU": lambda m, x, a: m.box_iou(*turned(x), overlap="probiou", rotation="ccw_degrees"),
     "resized masks": lambda m, x, a: m.paste_masks(
         x.view(4, 3, 4), a[:4] + x[:4], (6, 7), rule="torchvision"
     ),

@@ -96,6 +96,7 @@ def single_ops(images, scores, deltas):
     rows = torch.cat([x.movedim(1, -1).reshape(x.shape[0], -1, 4) for x in deltas], dim=1)
     boxes = fastanchors.decode_boxes(rows, anchors, CODING, image_sizes=images.shape[-2:])
     ranks = rows[..., 0]
+    turned = torch.cat([boxes[0], rows[0, :, :1]], 1)
     return (
         priors,
         fastanchors.decode_points(rows, anchors, CODING),
@@ -111,6 +112,8 @@ def single_ops(images, scores, deltas):
         fastanchors.prototype_masks(
             deltas[1][0], rows[0, :3], boxes[0, :3], images.shape[-2:], threshold=0.5
         ),
+        fastanchors.box_iou(boxes[:, :3], anchors, overlap="ios"),
+        fastanchors.nms(turned, ranks[0], 0.5, rotation="cw_radians", greedy=False),
         fastanchors.assign_levels(boxes, canonical_scale=32),
         fastanchors.match_anchors(anchors, boxes[:, :3], 0.5, force="low_quality"),
     )
