@@ -21,6 +21,7 @@ from . import (
     matching,
     multibox,
     nms,
+    overlaps,
     roi_align,
     threads,
     topk,
@@ -79,6 +80,7 @@ def _cpu_targets() -> Iterator[Case]:
     yield case("RoIAlign 100, 14x14", roi_align.forward, 100, 14)
     yield case("RoIAlign 10", roi_align.forward, 10)
     yield from _masks()
+    yield from overlaps.cases()
     for version, target in ((5, Target(10, yolo.STEPS)), (8, Target(10, openvino.NAME))):
         evaluation = case(f"YOLOv{version} at 0.001", yolo.yolo, version, 0.001, multi_label=True)
         yield _aim(evaluation, target)
@@ -112,6 +114,7 @@ def _cuda_targets() -> Iterator[Case]:
     yield _aim(case("RoIAlign 1,000", roi_align.forward, 1000), Target(2, TORCHVISION))
     yield case("RoIAlign 512, backward", roi_align.backward, 512)
     yield from _masks()
+    yield from overlaps.cases()
     for objects in (12, 200):
         yield case(f"match {objects} boxes", matching.match, objects)
     for row in assigners.cases():

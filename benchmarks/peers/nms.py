@@ -67,16 +67,16 @@ def _torchvision(threshold: float) -> Suppressor:
 
 
 def _powerboxes(name: str, threshold: float) -> Suppressor:
-    return _on_arrays(getattr(require("powerboxes"), name), threshold, np.float64)
+    return on_arrays(getattr(require("powerboxes"), name), threshold, np.float64)
 
 
 def _lsnms(threshold: float) -> Suppressor:
-    suppressor = _on_arrays(require("lsnms").nms, threshold, np.float32)
+    suppressor = on_arrays(require("lsnms").nms, threshold, np.float32)
     suppressor(torch.tensor([[0.0, 0, 1, 1], [0, 0, 2, 2]]), torch.ones(2))  # compiles it
     return suppressor
 
 
-def _on_arrays(function: Callable[..., Any], threshold: float, score_type: type) -> Suppressor:
+def on_arrays(function: Callable[..., Any], threshold: float, score_type: type) -> Suppressor:
     def arguments(boxes: Tensor, scores: Tensor) -> tuple[Any, ...]:
         return boxes.numpy(), scores.numpy().astype(score_type), threshold, 0.0
 

@@ -40,8 +40,8 @@ def test_every_scene(device, choice):
 def test_tubes_and_plus_one(device, choice):
     for scene in (scenes.clustered, scenes.subpixel, scenes.broken):
         a, b = two_sets(1, 20, 19, choice, scene, frames=3)
-        check_exactly(device, "box_iou", a, b, plus_one=True, **choice)
-        check_exactly(device, "box_iou", a[1:], b, aligned=True, **choice)
+        check_exactly(device, "box_iou", a, b, frames=3, plus_one=True, **choice)
+        check_exactly(device, "box_iou", a[1:], b, frames=3, aligned=True, **choice)
 
 
 @EACH_CHOICE

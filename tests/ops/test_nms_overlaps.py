@@ -133,7 +133,8 @@ def behind_a_crowd(choice, count):
 @pytest.mark.parametrize("choice", rotated.CHOICES[1:], ids=rotated.name_of)
 def test_a_tree_takes_over(check, choice, greedy):
     way = "greedy: tree" if greedy else "all better: tree"
-    check(*behind_a_crowd(choice, 6000), 0.15, cpu=[way], greedy=greedy, **choice)
+    threshold = 0 if choice["overlap"] == "diou" else 0.15  # or its vicinities are short
+    check(*behind_a_crowd(choice, 6000), threshold, cpu=[way], greedy=greedy, **choice)
 
 
 @pytest.mark.parametrize("choice", rotated.CHOICES[1:], ids=rotated.name_of)
@@ -237,6 +238,8 @@ def test_ten_times_the_boxes_take_at_most_twenty_times_the_work(scene, choice, g
         rng = scenes.seeded(11)
         corners, threshold, _ = scene(rng, count)
         inputs = rotated.turned(rng, corners, choice["rotation"]), scenes.scores(rng, count)
+        if scene is one_crowd:  # or more boxes would bring more angles to keep
+            inputs[0][:, 4] = 1
         totals = counted(fastanchors.nms, *inputs, threshold, greedy=greedy, **choice)[1]
         return totals["overlaps"] + totals["bounds"]
 
