@@ -1,6 +1,7 @@
 // The CUDA launchers as a backend for CPU tensors. Each call gets the emulator's runtime.
 #include "core/assign_levels.h"
 #include "core/assigners.h"
+#include "core/box_iou.h"
 #include "core/coder_backward.h"
 #include "core/detections.h"
 #include "core/grid_anchors.h"
