@@ -51,7 +51,9 @@ def test_the_readme_examples(stand_in_weights):
     assert found.counts.tolist() == [100, 100]
 
 
-@pytest.mark.parametrize("page", ["api", "rules", "architecture", "regions", "masks", "training"])
+@pytest.mark.parametrize(
+    "page", ["api", "rules", "architecture", "regions", "masks", "training", "overlaps"]
+)
 def test_the_assertions_of_a_page_hold(page):
     torch.manual_seed(0)
     run_page(f"docs/{page}.md")
