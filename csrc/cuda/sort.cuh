@@ -1,10 +1,10 @@
 // Sorts lists of distinct keys, in a phased kernel. A block sorts a tile, and then each phase
-// merges eight sorted runs into one.
+// merges eight sorted runs into one. A few lists of a few tiles are ranked in one phase instead.
 #pragma once
 
 #include <cub/block/block_merge_sort.cuh>
 
-#include "cuda/phases.cuh"
+#include "cuda/ranks.cuh"
 
 namespace fastanchors::cuda {
 
@@ -101,15 +101,22 @@ FA_DEVICE AnyKey* sort_lists(Phases& phases, int64_t lists, ListOf list_of, AnyK
     while (bits < 8 && lists * count > int64_t(num_blocks()) << bits) ++bits;
     return bits < 7 || count <= 256 ? bits : 10;
   };
+  const auto shares_of = [&](uint32_t count) {
+    return count > kSortTile ? shares_to_rank(count, lists) : 0;
+  };
   bool unfinished = false;
   for_each_block_task(
       lists,
       [&](int64_t number) {
         const uint32_t count = list_of(number).count;
+        if (const uint32_t shares = shares_of(count)) return shares;
         return count == 0 ? 0 : ((count - 1) >> task_bits(count)) + 1;
       },
       [&](int64_t number, uint32_t task) {
         const UnsortedList<AnyKey> list = list_of(number);
+        if (const uint32_t shares = shares_of(list.count)) {
+          return place_share(list.keys, sorted + list.start, list.count, task, shares);
+        }
         const int bits = task_bits(list.count);
         const uint32_t first = (task << bits) & -kSortTile,
                        count = lesser(list.count - first, kSortTile);

@@ -1,8 +1,9 @@
 """Inputs past each size at which the CUDA kernels change their ways, against the CPU's results.
 
-The sizes: 1,024 keys in a sort tile and 8,192 in one merge; 2k plus 16,384 in a selection's list,
-or 1,024 for a class; 2,048 candidates in a window of NMS, and 16,384 more for its spatial index;
-1,024 boxes for that of matching. In the emulator a test also sees which paths its call took.
+The sizes: 1,024 keys in a sort tile, 255 in a share of a longer list and 8,192 in one merge; 2k plus
+16,384 in a selection's list, or 1,024 for a class; 2,048 candidates in a window of NMS, and 16,384
+more for its spatial index; 1,024 boxes for that of matching.
+In the emulator a test also sees which paths its call took.
 """
 
 from contextlib import nullcontext
@@ -23,12 +24,13 @@ PRECISIONS = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], id
 
 @pytest.fixture
 def check(device, backend):
-    def check(name, arguments, dtype=None, takes=()):
+    def check(name, arguments, dtype=None, takes=(), multiprocessors=0):
         if dtype:
             arguments = map_tensors(
                 lambda x: x.to(dtype) if x.is_floating_point() else x, arguments
             )
-        with emulator.counting() if backend == backends.EMULATOR else nullcontext() as counters:
+        emulated = backend == backends.EMULATOR
+        with emulator.counting(multiprocessors) if emulated else nullcontext() as counters:
             result = run(device, name, **arguments)
         assert_identical(result, on_cpu(name, arguments))
         if counters and counters.launches:
@@ -139,8 +141,30 @@ def test_selection_from_more_than_a_list_holds(check, order, dtype):
     scores = scenes.scores(scenes.seeded(6), 2, 24_000, order=order, dtype=dtype)
     for k in (40, 7000):
         call = {"scores": [scores[:, :23_000], scores[:, 23_000:]], "k": k}
-        overflows = k == 40 and scores[:, :23_000].isfinite().sum(1).max() > 17_000
-        check("topk_per_level", call, takes=["another scan"] if overflows else [])
+        check("topk_per_level", call, takes=["guess"] if k == 40 else [])
+    # A threshold rules out a guess.
+    call = scored_boxes(6, 24_000, top_k=40, score_threshold=-1e30) | {"scores": scores[0]}
+    overflows = (scores[0].double() > -1e30).sum() > 17_000
+    check("nms", call, takes=["another scan"] if overflows else [])
+
+
+@pytest.mark.parametrize("misleading", [2, -2], ids=["too few pass", "too many"])
+def test_a_sample_that_misleads(check, misleading):
+    """In the first image, every sampled score is the best or the worst."""
+    scores = scenes.scores(scenes.seeded(21), 2, 60_000)
+    sampled = torch.arange(768) * 0x9E3779B9 % 2**32 * 60_000 >> 32
+    scores[0, sampled] += misleading
+    takes = ["wrong guess", "another scan"]
+    check("topk_per_level", {"scores": [scores], "k": 1000}, takes=takes)
+
+
+@PRECISIONS
+@pytest.mark.parametrize("order", [scenes.distinct, scenes.constant], ids=scenes.name_of)
+def test_lists_that_blocks_rank_together(check, order, dtype):
+    """The more blocks there are, the smaller their shares."""
+    for count, card in ((1025, 32), (1275, 3), (1276, 3), (3000, 9)):
+        call = scored_boxes(22, count, order=order, iou_threshold=1)
+        check("nms", call, dtype, ["ranks in shares"], card)
 
 
 @pytest.mark.parametrize("scope", problems.SCOPES)
@@ -155,7 +179,7 @@ def test_selection_that_one_count_does_not_settle(check, scope, best_class, tied
         outliers = 2.0 ** rng.integers(-40, 9, scores.shape) * rng.choice([-1, 1], scores.shape)
         values = 0.7 + crowd + outliers * (rng.random(scores.shape) < 0.01)
         call["scores"][level] = scenes.tensor(values, torch.float64)
-    call["iou_threshold"] = None
+    call |= {"iou_threshold": None, "score_threshold": -1e30}  # which rules out a guess
     crowded = scope != "class" or not best_class or tied
     assert check("detections", call, takes=["another count"] if crowded else []).counts >= 300
 

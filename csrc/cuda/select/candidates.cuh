@@ -72,9 +72,10 @@ FA_DEVICE void for_each_round(const CandidatesPlan<Real>& plan,
   const Selection<Real, OneClass> selection(plan.select, params);
   uint32_t taken = 0, size = plan.first_round;
   for (;;) {
-    const Selected<Real> selected = selection.run(phases, size, [&](int64_t image, Key<Real> key) {
+    const auto wanted = [&](int64_t image, Key<Real> key) {
       return taken == 0 || plan.exact_top_k || useful(image, key);
-    });
+    };
+    const Selected<Real> selected = selection.run(phases, size, wanted, taken == 0);
     if (!consume(selected, taken == 0, size) || (taken += size) == plan.total) return;
     selection.resume(phases, selected, [&](int64_t image) {
       return selected.count(image) == size && needs_more(image);

@@ -79,6 +79,14 @@ void SelectPlan<Real>::make(const CandidatesParams<Real>& params, Scope top_k_sc
     return std::min(census.size(scope, s), 2 * int64_t(k[s]) + slack);
   });
   bins = !overflows ? 0 : by_class ? kClassBins : kBlockBins;
+  guesses = false;
+  if (overflows && floor == -infinity<Real>() && !scan.by_anchor && !scoring.filtered &&
+      scoring.background < 0 && !by_class && (by_level || params.num_levels == 1)) {
+    const uint32_t limit = uint32_t(least_limit);
+    for (int32_t s = 0; s < lists.per_image; ++s) {
+      guesses |= Sample(scan.orders[s].items, wanted(s, limit), room(s, limit)).each > 0;
+    }
+  }
   Range<Real> range{make_key(most, 0), make_key(least, last_index), 0, 0};
   range.divide_into(by_class ? kClassBins : kBlockBins);
   first_shift = range.shift;

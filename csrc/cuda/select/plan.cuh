@@ -80,8 +80,30 @@ struct Search {
   Key<Real> least;    // lesser keys were taken in earlier rounds
   Range<Real> range;  // if narrowed
   bool narrowed;
-  bool fits;  // whether the keys up to the range's end are known to fit the list
+  bool fits;     // whether the keys up to the range's end are known to fit the list
+  bool guessed;  // whether the range's end comes from a sample; see guess.cuh
   bool done;
+};
+
+// A sample of `items` scores, in groups. Of the groups' best keys, the one of `rank` is the guess.
+struct Sample {
+  static constexpr uint32_t kGroups = 128, kMostEach = 64;
+
+  uint32_t each = 0;  // scores in a group; 0 if a guess would not help
+  uint32_t rank = 0;
+
+  // A fifth of the groups or more should hold a key within the bound, which then errs by a fifth.
+  FA_INLINE Sample(uint32_t items, uint32_t k, uint32_t room) {
+    const uint64_t aim = greater(5 * uint64_t(k) / 2, items / (5 * kMostEach) + 1);
+    if (2 * aim > lesser(items, room)) return;
+    each = ceil_div(items, uint32_t(5 * aim));
+    rank = uint32_t(float(kGroups * each) * float(aim) / float(items));
+  }
+
+  // Steps of the golden ratio fall evenly, and in step with no row or channel.
+  static FA_INLINE uint32_t item(uint32_t number, uint32_t items) {
+    return uint32_t(uint64_t(number * 0x9e3779b9u) * items >> 32);
+  }
 };
 
 // What a scan adds up for a segment. Each has its own sector, for the atomic operations.
@@ -106,6 +128,7 @@ struct SelectPlan {
   uint32_t k[kMaxLevels];  // of each level, or the first for all segments
   uint32_t slack;          // a list takes 2k keys and so many more
   uint32_t bins;           // 0 if no list can overflow
+  bool guesses;            // whether the first round starts from samples
   Layout lists;
   Key<Real>* list_keys;
   Search<Real>* searches;
@@ -136,11 +159,11 @@ struct SelectPlan {
   FA_DEVICE bool counts_keys(const Search<Real>& search) const { return bins > 0 && !search.fits; }
 
   // `limit` lowers k for one round.
-  FA_DEVICE uint32_t wanted(int32_t s, uint32_t limit) const {
+  FA_INLINE uint32_t wanted(int32_t s, uint32_t limit) const {
     return lesser(k[lists.by_level ? s : 0], limit);
   }
 
-  FA_DEVICE uint32_t room(int32_t s, uint32_t limit) const {
+  FA_INLINE uint32_t room(int32_t s, uint32_t limit) const {
     const uint32_t capacity = lists.capacity(s);
     return lesser(2 * lesser(limit, capacity / 2) + slack, capacity);
   }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cuda/select/collector.cuh"
+#include "cuda/select/guess.cuh"
 #include "cuda/select/scan_anchors.cuh"
 #include "cuda/sort.cuh"
 
@@ -32,14 +33,32 @@ class Selection {
   FA_DEVICE Selection(const SelectPlan<Real>& plan, const CandidatesParams<Real>& params)
       : plan_(plan), params_(params), orders_(copy_to_shared(&plan.scan.orders)) {}
 
-  // Takes at most `limit` keys a segment, of those for which `wanted(image, key)` holds.
+  // Takes at most `limit` keys a segment, of those for which `wanted(image, key)` holds. In the
+  // `first` round that is all.
   template <class Wanted>
-  FA_DEVICE Selected<Real> run(Phases& phases, uint32_t limit, const Wanted& wanted) const {
-    bool needs_cut = plan_.pooled;
-    for (;;) {
+  FA_DEVICE Selected<Real> run(Phases& phases, uint32_t limit, const Wanted& wanted,
+                               bool first = true) const {
+    bool needs_cut = plan_.pooled, guessed = first && plan_.guesses;
+    if (guessed) {
+      announce_path("guess");
+      for (int64_t segment = block_id(); segment < plan_.segments(); segment += num_blocks()) {
+        guess_bound(plan_, params_, orders_, segment, limit);
+      }
+      phases.end();
+    }
+    for (;; guessed = false) {
       const uint32_t findings = phases.end_with_vote(scan(limit, wanted));
       needs_cut |= findings != 0;
-      if (!(findings & kListOverflows)) break;
+      bool again = findings & kListOverflows;
+      if (guessed) {
+        // Every block reads all the counts, which spares a phase when they are right.
+        for (int64_t i = thread_id(); i < plan_.segments(); i += kPhasedThreads) {
+          again |= guessed_wrong(plan_, i, limit);
+        }
+        again = __syncthreads_or(again);
+        if (again) phases.end();
+      }
+      if (!again) break;
       announce_path("another scan");
       for_each_warp_item(plan_.segments(), [&](int64_t segment) { narrow(segment, limit); });
       phases.end();
@@ -134,6 +153,12 @@ class Selection {
     Tally<Real>& tally = plan_.tallies[segment];
     const int32_t s = plan_.lists.place_of(segment).s;
     const uint32_t room = plan_.room(s, limit);
+    if (guessed_wrong(plan_, segment, limit)) {
+      announce_path("wrong guess");
+      __syncwarp();
+      if (lane_id() == 0) search = {}, tally = {};
+      return;
+    }
     // With another scan to come anyway, a list that is slow to cut may as well be shortened.
     const uint64_t handy = 2 * uint64_t(plan_.wanted(s, limit)) + kShortList;
     if (search.done || search.fits || tally.offered <= lesser<uint64_t>(room, handy)) {

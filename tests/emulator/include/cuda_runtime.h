@@ -139,6 +139,7 @@ inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, int bits,
   return emulator::shuffle(mask, value, int(threadIdx.x % 32) ^ bits, place);
 }
 
+inline int __clz(unsigned bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
