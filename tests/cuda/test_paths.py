@@ -1,9 +1,9 @@
 """Inputs past each size at which the CUDA kernels change their ways, against the CPU's results.
 
-The sizes: 1,024 keys in a sort tile, 255 in a share of a longer list and 8,192 in one merge; 2k plus
-16,384 in a selection's list, or 1,024 for a class; 2,048 candidates in a window of NMS, and 16,384
-more for its spatial index; 1,024 boxes for that of matching.
-In the emulator a test also sees which paths its call took.
+The sizes: 1,024 keys in a sort tile, 255 in a share of a longer list and 8,192 in one merge; 2k
+plus 16,384 in a selection's list, or 1,024 for a class; 2,048 candidates in a window of NMS, and
+16,384 more for its spatial index; 1,024 boxes for that of matching. In the emulator a test also
+sees which paths its call took.
 """
 
 from contextlib import nullcontext
