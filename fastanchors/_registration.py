@@ -5,7 +5,7 @@ function takes the twin when :func:`is_plain` says that nothing could tell the d
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -13,11 +13,12 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.overrides import has_torch_function_unary
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import _register_namedtuple, tree_leaves
 
 from ._arguments import is_transformed, working_dtype
 
 Function: TypeAlias = Callable[..., Any]
+Kind = TypeVar("Kind", bound=type)
 
 library = torch.library.Library("fastanchors", "FRAGMENT")
 
@@ -37,6 +38,16 @@ def is_plain(*inputs: Tensor) -> bool:
     return not (
         _are_functorch_transforms_active() or forward_ad._current_level >= 0 or _is_tracing()
     )
+
+
+def storable(module: str) -> Callable[[Kind], Kind]:
+    """Lets torch.export save a named tuple. Programs hold ``module``, its public home."""
+
+    def register(kind: Kind) -> Kind:
+        _register_namedtuple(kind, serialized_type_name=f"{module}.{kind.__name__}")
+        return kind
+
+    return register
 
 
 def by_name(op: Any) -> Callable[..., dict[str, Any]]:

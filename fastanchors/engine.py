@@ -6,12 +6,14 @@ from typing import Literal, NamedTuple, TypeAlias
 from torch import Tensor
 
 from . import _arguments
+from ._registration import storable
 
 Activation: TypeAlias = Literal["none", "sigmoid", "softmax"]
 Scope: TypeAlias = Literal["image", "level", "class"]
 Levels: TypeAlias = Tensor | Sequence[Tensor]
 
 
+@storable("fastanchors")
 class ImageDetections(NamedTuple):
     """One image's rows of :class:`Detections`, without padding."""
 
@@ -21,6 +23,7 @@ class ImageDetections(NamedTuple):
     indices: Tensor
 
 
+@storable("fastanchors")
 class Detections(NamedTuple):
     """A batch's results, best first in each image.
 

@@ -7,14 +7,18 @@ from torch import Tensor, nn
 
 from . import _arguments
 from ._ops.detections import proposals
+from ._registration import storable
 from ._rois import roi_rows
 from .coding import BoxCoding
 from .engine import Detections
 from .grid import AnchorGrid
 
+__all__ = ["VideoRPN", "VideoRPNOutput"]
+
 _LEVELS = range(2, 7)
 
 
+@storable("fastanchors.video_rpn")
 class VideoRPNOutput(NamedTuple):
     """The head's raw maps, one per level, and the tubes made from them.
 

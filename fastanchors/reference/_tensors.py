@@ -1,9 +1,11 @@
 """The rules of precision, order and shape that every function follows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from .._arguments import ImageSizes
 
@@ -36,11 +38,20 @@ def in_frames(boxes: Tensor, columns: int = 4) -> Tensor:
 
 def size_table(image_sizes: ImageSizes, like: Tensor) -> Tensor:
     """Rows of (width, height, scale): one for all images, or one each."""
-    table = image_sizes if isinstance(image_sizes, Tensor) else like.new_tensor(image_sizes)
+    table = image_sizes if isinstance(image_sizes, Tensor) else _numbers(image_sizes, like)
     table = table.to(like)
     table = torch.atleast_2d(table) if table.numel() else table.reshape(0, 2)
     scale = table[:, 2] if table.shape[1] == 3 else torch.ones_like(table[:, 0])
     return torch.stack([table[:, 1], table[:, 0], scale], dim=1)
+
+
+def _numbers(values: Any, like: Tensor) -> Tensor:
+    """``like.new_tensor(values)``, which would fix a symbolic size at its present value."""
+    if isinstance(values, torch.SymInt):
+        return like.new_full((), values)  # type: ignore[arg-type]
+    if any([isinstance(value, torch.SymInt) for value in tree_leaves(values)]):
+        return torch.stack([_numbers(value, like) for value in values])
+    return like.new_tensor(values)
 
 
 def limited(values: Tensor, low: Tensor | float | None, high: Tensor | float | None) -> Tensor:

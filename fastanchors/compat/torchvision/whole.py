@@ -13,6 +13,7 @@ from torchvision.models.detection import transform
 from torchvision.models.detection.image_list import ImageList
 
 from fastanchors import Detections
+from fastanchors._registration import storable
 from fastanchors._takeover import functions, member
 
 Size: TypeAlias = tuple[int, int]
@@ -25,6 +26,7 @@ TRANSFORM = (
 )
 
 
+@storable("fastanchors.compat.torchvision")
 class PaddedResults(NamedTuple):
     """A batch's detections in fixed shapes, best first, in each input image's own pixels.
 
@@ -41,11 +43,6 @@ class PaddedResults(NamedTuple):
     labels: Tensor
     counts: Tensor
     masks: list[Tensor]
-
-
-torch.utils._pytree._register_namedtuple(
-    PaddedResults, serialized_type_name="fastanchors.compat.torchvision.PaddedResults"
-)
 
 
 class Padded(nn.Module):
