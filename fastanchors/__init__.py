@@ -20,9 +20,12 @@ from .build import BuildInfo, build_info
 from .coding import BoxCoding
 from .endings import LateFactors
 from .engine import Detections, ImageDetections
+from .export import register_rules as _register_export_rules
 from .grid import AnchorGrid
 from .levels import LevelRule
 from .thresholds import just_above, just_below
+
+_register_export_rules()
 
 __version__ = "0.2.0.dev0"
 

@@ -59,6 +59,12 @@ Floats sorted_classes(const Ints& classes, int64_t count) {
   return sorted;
 }
 
+// AOTInductor cannot pass an empty list, so fastanchors/export puts an empty mask in it.
+bool stands_for_none(const Tensors& levels) {
+  return levels.size() == 1 && levels[0].dim() == 1 && levels[0].numel() == 0 &&
+         levels[0].scalar_type() == ScalarType::Bool;
+}
+
 struct Arguments {
   Reader& in;
   FA_ARGUMENT(Tensors, scores);
@@ -98,7 +104,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(const Arguments& g
   Call call(first_level(given.scores, "scores"));
   const Head scores(call, given.scores, "scores");
   const Head deltas(call, given.deltas, "deltas");
-  const Head factors(call, given.factors, "factors");
+  const Tensors none;
+  const Head factors(call, stands_for_none(given.factors) ? none : given.factors, "factors");
   const Coding<double> coding = given.coding.parse();
   const int64_t images = narrow(scores[0].size(0), "the batch size");
   const int64_t frames = in_range<int64_t>(given.frames, 1, kMaxRepeat, "frames");

@@ -122,11 +122,18 @@ def _priors(
 
 def _plan(image_size: Any, feature_maps: Any, *rest: Any) -> tuple[bytes, list[int]]:
     """The grid's packed settings, and its feature sizes."""
-    *lists, clip, offset = rest
+    grid = grid_arguments(image_size, feature_maps, *rest)
+    sizes = _arguments.flat_sizes(feature_maps, "feature_maps")
+    return grid_anchors.packed_settings(grid, 1, False), sizes
+
+
+def grid_arguments(*arguments: Any) -> tuple[Any, ...]:
+    """As ``AnchorGrid.op_arguments``."""
+    *shape, clip, offset = arguments
     if not math.isfinite(offset):
         raise ValueError(f"offset must be finite, got {offset}")
-    cells, strides = ssd_cells(image_size, feature_maps, *lists)
-    grid = (
+    cells, strides = ssd_cells(*shape)
+    return (
         tuple([value for cell in cells for row in cell for value in row]),
         tuple(map(len, cells)),
         sum(strides, ()),
@@ -134,8 +141,6 @@ def _plan(image_size: Any, feature_maps: Any, *rest: Any) -> tuple[bytes, list[i
         "centers",
         clip,
     )
-    sizes = _arguments.flat_sizes(feature_maps, "feature_maps")
-    return grid_anchors.packed_settings(grid, 1, False), sizes
 
 
 @functools.lru_cache(maxsize=64)
@@ -147,13 +152,14 @@ def _remembered_plan(*arguments: Any) -> tuple[bytes, list[int]]:
 def _priors_of_pairs(
     image_size: Any, feature_maps: Any, steps: Any, *rest: Any, **more: Any
 ) -> Tensor:
-    def pairs(flat: list[Any], name: str) -> list[tuple[Any, Any]]:
-        if len(flat) % 2:
-            raise ValueError(f"{name} must hold (height, width) pairs, got {flat}")
-        return list(zip(flat[::2], flat[1::2]))
-
     levels = pairs(feature_maps, "feature_maps"), pairs(steps, "steps")
     return _priors(tuple(image_size), *levels, *rest, **more)
+
+
+def pairs(flat: list[Any], name: str) -> list[tuple[Any, Any]]:
+    if len(flat) % 2:
+        raise ValueError(f"{name} must hold (height, width) pairs, got {flat}")
+    return list(zip(flat[::2], flat[1::2]))
 
 
 register.library.define("ssd_priors(SymInt" + _SIGNATURE)

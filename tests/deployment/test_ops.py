@@ -1,0 +1,77 @@
+"""The ops give the same bits after export, save, load and AOTInductor."""
+
+import math
+
+import pytest
+import torch
+
+import fastanchors
+from fastanchors import LateFactors
+
+from ..contracts.test_stored_formats import FORMAT_1, stored
+from ..contracts.test_tracing import CODING, GRID, PROGRAMS, SHAPES, head_outputs
+from ..support.exporting import Function, RawCalls, free_sizes, public_calls
+from ..support.layouts import to_device
+from ..support.parity import assert_close, assert_identical
+from .packages import compiled
+
+
+def test_every_op(where):
+    module = RawCalls(public_calls(2), where)
+    package = compiled(module, (module.inputs,))
+    for inputs in (module.inputs, [x / 2 if x.is_floating_point() else x for x in module.inputs]):
+        results = package(inputs)
+        for name, expected in module(inputs).items():
+            assert_identical(results[name], expected, name)
+
+
+def restated_calls(images, scores, deltas):
+    """Those whose arguments a package cannot pass as they are."""
+    device, maps = images.device, [level.shape[-2:] for level in scores]
+    lists = [8, 16], [16, 32], [32, 50], [[2], []]
+
+    def detect(**options):
+        return fastanchors.detections(
+            scores, deltas, GRID, CODING, activation="sigmoid", iou_threshold=0.5, **options
+        )
+
+    return {
+        "no class": detect(classes=[], max_output=5),
+        "infinity": detect(score_threshold=-math.inf, min_size=-math.inf),
+        "an ending": detect(
+            factors=[level[:, ::3] for level in scores], ending=LateFactors(), top_k=20
+        ),
+        "a fixed size": fastanchors.ssd_priors(300, maps, *lists, device=device),
+        "a free size": fastanchors.ssd_priors(images.shape[-2:], maps, *lists, device=device),
+        "another device": fastanchors.grid_anchors(GRID, maps, device="cpu"),
+    }
+
+
+def test_dynamic_batch_and_image_size(where):
+    def everything(*inputs):
+        with torch.device(where):
+            results = {program.__name__: program(*inputs) for program in PROGRAMS}
+        return results | restated_calls(*inputs)
+
+    inputs = to_device(head_outputs(*SHAPES[0]), where)
+    package = compiled(Function(everything), inputs, free_sizes(inputs))
+    for shape in SHAPES:
+        inputs = to_device(head_outputs(*shape), where)
+        results = package(*inputs)
+        assert type(results["capped_engine"]) is fastanchors.Detections
+        for name, expected in everything(*inputs).items():
+            assert_identical(results[name], expected, name)
+
+
+def test_a_program_of_an_earlier_release():
+    path = torch._inductor.aoti_compile_and_package(torch.export.load(FORMAT_1 / "every_op.pt2"))
+    inputs, results = stored("every_op.pt")
+    assert_close(torch._inductor.aoti_load_package(path)(*inputs), results)
+
+
+def test_an_empty_list_is_refused_by_name():
+    def program(like):
+        return fastanchors.ssd_priors(300, [], [], [], [], []) + like
+
+    with pytest.raises(ValueError, match="feature_sizes must not be empty"):
+        compiled(Function(program), (torch.ones(4),))
