@@ -16,7 +16,7 @@ from ._ops.ssd_priors import ssd_priors, ssd_sizes
 from ._ops.topk_per_level import topk_per_level
 from ._takeover import AccelerationWarning
 from .acceleration import PartStatus, accelerate, acceleration_report, restore
-from .build import BuildInfo, build_info
+from .build import BuildInfo, build_info, cmake_prefix_path
 from .coding import BoxCoding
 from .endings import LateFactors
 from .engine import Detections, ImageDetections
@@ -47,6 +47,7 @@ __all__ = [
     "batched_nms",
     "box_iou",
     "build_info",
+    "cmake_prefix_path",
     "decode_boxes",
     "decode_points",
     "detections",

@@ -1,8 +1,12 @@
 """What was built, and what is in use."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from ._library import cuda_problem, native
+
+cmake_prefix_path = str(Path(__file__).with_name("cmake"))
+"""Put this on ``CMAKE_PREFIX_PATH``, and ``find_package(fastanchors)`` finds the libraries."""
 
 
 @dataclass(frozen=True)
