@@ -181,6 +181,7 @@ def add_cuda(ninja: Ninja, torch: Torch, ops: Path, nvcc: str) -> Path:
     objects = ninja.compile(sources, "cuda", [nvcc, *COMMON, *flags])
     objects += ninja.compile([SOURCES / "entry/cuda.cpp"], "entry", host_compiler(torch))
     options = ["--no-device-link", "-cudart", "shared", "-Xlinker", "-z,defs,-rpath,$ORIGIN"]
+    options += ["-Xlinker", "-soname,libfastanchors_cuda.so"]
     inputs = [*objects, ops, stand_in]
     return ninja.link("libfastanchors_cuda.so", inputs, [nvcc, "-shared"], options)
 
@@ -214,9 +215,19 @@ class BuildWithNinja(build_ext):
             shutil.copy(library, target)
 
 
+def long_description() -> str:
+    """The README without its links into the repository, which lead nowhere from a package index."""
+    text = (SOURCES.parent / "README.md").read_text(encoding="utf-8")
+    target = r"\[([^\]]*)\]\((?!https?:)([^)]*)\)"
+    text = re.sub(target, r"\1", re.sub("!" + target, r"*Picture: \1 (`\2`).*", text))
+    return text + "\nThe pages and pictures named here are in `docs` of the source distribution.\n"
+
+
 if __name__ == "__main__":
     setup(
         license="MIT",
+        long_description=long_description(),
+        long_description_content_type="text/markdown",
         setup_requires=[] if find_torch() else ["torch>=2.10.0.dev0"],
         ext_modules=[
             Extension(f"fastanchors.{name}", [])
