@@ -10,7 +10,7 @@ from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from .case import Case, Settings, case
-from .cases import engine, matching, nms, yolo
+from .cases import engine, matching, merging, nms, yolo
 
 _REPEATS = 10
 
@@ -23,6 +23,8 @@ CASES = [
     case("RetinaNet, batch 2, float16", engine.retinanet, batch=2, dtype=torch.float16),
     *(case(f"box head, {n:,} classes", engine.box_head, 1000, n) for n in (91, 1204)),
     *(case(f"NMS {n:,}", nms.nms, n) for n in (1_000, 10_000, 100_000, 1_000_000)),
+    *(case(f"soft-NMS {n:,}", merging.soft_nms, n) for n in (1_000, 10_000)),
+    *(case(f"merge {n:,}", merging.merge_tiles, n) for n in (1_000, 10_000)),
     *(case(f"match {n} boxes", matching.match, n) for n in (20, 200)),
 ]
 

@@ -19,6 +19,7 @@ from . import (
     mask_rcnn,
     masks,
     matching,
+    merging,
     multibox,
     nms,
     overlaps,
@@ -56,6 +57,10 @@ def _cpu_targets() -> Iterator[Case]:
     yield _aim(case("NMS 100", nms.nms, 100), Target(6, TORCHVISION))
     for count, ratio in ((1_000, 5), (5_000, 5), (10_000, 5), (30_000, 15), (100_000, 15)):
         yield _aim(case(f"NMS {count:,}", nms.nms, count), Target(ratio))
+    for count, soft, merged in ((1_000, 5, 10), (10_000, 15, 50)):
+        yield _aim(case(f"soft-NMS {count:,}", merging.soft_nms, count), Target(soft))
+        yield _aim(case(f"merge {count:,}", merging.merge_tiles, count), Target(merged))
+    yield case("soft-NMS 10,000, capped", merging.soft_nms, 10_000, 100)
     for top_k in (1000, 2000):
         row = case(f"RPN, {top_k:,} a level", engine.rpn, top_k)
         yield _aim(row, Target(25, select_first.NAME), Target(25, openvino.NAME))
@@ -105,6 +110,10 @@ def _cuda_targets() -> Iterator[Case]:
     for count in (1_000, 10_000, 100_000):
         yield _aim(case(f"NMS {count:,}", nms.nms, count), Target(5, TORCHVISION))
         yield _aim(case(f"batched NMS {count:,}", nms.batched_nms, count), Target(3, TORCHVISION))
+    for count in (1_000, 10_000, 100_000):
+        yield case(f"soft-NMS {count:,}", merging.soft_nms, count)
+        yield case(f"merge {count:,}", merging.merge_tiles, count)
+    yield case("soft-NMS 10,000, capped", merging.soft_nms, 10_000, 100)
     yield case("NMS 1,000,000", growth.growth, "NMS")
     yield _aim(case("YOLOv8 at 0.001", yolo.yolo, 8, 0.001, True), Target(10, yolo.STEPS))
     bandwidth = Target(0.8, FLOOR, gpu=True)
@@ -134,6 +143,9 @@ def _hard_inputs() -> Iterator[Case]:
         yield case(f"NMS {count:,}, IoU 0.3", nms.nms, count, threshold=0.3)
         for kind in scenes.UNKIND_BOXES:
             yield case(f"NMS {count:,}, {kind}", nms.nms, count, kind=kind)
+    for kind in scenes.UNKIND_BOXES[1:]:  # the peers order equal scores in other ways
+        yield case(f"soft-NMS 5,000, {kind}", merging.soft_nms, 5_000, kind=kind)
+        yield case(f"merge 5,000, {kind}", merging.merge_tiles, 5_000, kind)
     for kind in scenes.UNKIND_SCORES:
         yield case(f"top-k, {kind}", topk.top_k, kind)
     for kind in scenes.UNKIND_HEADS:

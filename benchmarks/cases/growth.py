@@ -129,6 +129,16 @@ JOBS = {
     "NMS, 90% zero rows": _Job("nms", _zero_rows, 100_000, 2_000, "boxes"),
     "NMS, sizes over seven decades": _Job("nms", _decades, 1_000_000, 2_000, "boxes"),
     "NMS, tubes that end in zeros": _Job("nms", _tubes, 30_000, 300, "tubes", {"frames": 32}),
+    "soft-NMS": _Job(
+        "soft_nms",
+        scenes.jittered_boxes,
+        300_000,
+        300,
+        "boxes",
+        {"method": "gaussian"},
+        same_values,
+    ),
+    "merging": _Job("merge_boxes", _jittered, 1_000_000, 1_000, "boxes", agreement=same_values),
     "match 100,000 small boxes": _Job(
         "match_anchors", _crowd, 6_000_000, 12_000, "anchors", agreement=_same_matches
     ),

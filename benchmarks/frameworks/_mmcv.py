@@ -1,4 +1,4 @@
-"""Imports mmdetection, with mmcv's own kernels or else a stand-in for the three that it needs."""
+"""Imports mmdetection, with mmcv's own kernels or else a stand-in for those that it needs."""
 
 import importlib
 import importlib.machinery
@@ -16,6 +16,22 @@ from torch import Tensor
 def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     grown = boxes + boxes.new_tensor([0, 0, offset, offset])
     return torchvision.ops.nms(grown, scores, iou_threshold)
+
+
+def _soft_nms(boxes: Tensor, scores: Tensor, dets: Tensor, method: int, **given: Any) -> Tensor:
+    grown = boxes + boxes.new_tensor([0, 0, given["offset"], given["offset"]])
+    scores, picks = scores.clone(), []
+    while len(scores) and (not picks or scores.max() >= given["min_score"]):
+        best = int(scores.argmax())
+        dets[len(picks), :4], dets[len(picks), 4] = boxes[best], scores[best]
+        picks.append(best)
+        overlaps = torchvision.ops.box_iou(grown[best, None], grown)[0].nan_to_num()
+        if method == 2:
+            scores *= (-overlaps * overlaps / given["sigma"]).exp()
+        else:
+            scores *= (method * (1 - overlaps)).where(overlaps >= given["iou_threshold"], 1)
+        scores[picks] = -torch.inf
+    return torch.tensor(picks, dtype=torch.int64)
 
 
 def _roi_align_forward(
@@ -41,6 +57,7 @@ def _pooling(pool_mode: int, **given: Any) -> list[Any]:
 
 class _StandIn(types.ModuleType):
     nms = staticmethod(_nms)
+    softnms = staticmethod(_soft_nms)
     roi_align_forward = staticmethod(_roi_align_forward)
     roi_align_backward = staticmethod(_roi_align_backward)
 

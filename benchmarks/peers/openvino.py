@@ -34,6 +34,25 @@ def suppressor(
     return lambda *arrays: run(*arrays)[0]
 
 
+def soft_suppressor(
+    sigma: float, score_threshold: float, threads: int, cap: int | None
+) -> Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """Gaussian ``NonMaxSuppression`` on one image and class: the picks and their scores."""
+    ops = require("openvino").opset9
+    boxes, scores = (ops.parameter(shape, np.float32) for shape in ([1, -1, 4], [1, 1, -1]))
+    limits = np.int64(cap or 2**31 - 1), *map(np.float32, (1, score_threshold, sigma / 2))
+    node = ops.non_max_suppression(
+        boxes, scores, *map(ops.constant, limits), sort_result_descending=False, output_type="i32"
+    )
+    run = _compiled([node.output(0), node.output(1)], [boxes, scores], threads)
+
+    def call(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        picks, decayed = run(*arrays)
+        return picks[:, 2], decayed[:, 2]
+
+    return call
+
+
 def yolo(stream: Inputs, version: int, confidence: float, cap: int, threads: int) -> Contender:
     """Every class above ``confidence`` at IoU 0.45. No class keeps more than ``cap`` boxes."""
     suppress = suppressor(0.45, confidence, threads, cap)

@@ -17,11 +17,13 @@
   X(grid_anchors, GridAnchorsParams)             \
   X(match_anchors, MatchAnchorsParams)           \
   X(match_by_cost, AssignerParams)               \
+  X(merge_boxes, MergeBoxesParams)               \
   X(nms, NmsParams)                              \
   X(paste_masks, PasteMasksParams)               \
   X(prototype_masks, PrototypeMasksParams)       \
   X(roi_align, RoiAlignParams)                   \
   X(roi_align_backward, RoiAlignBackwardParams)  \
+  X(soft_nms, SoftNmsParams)                     \
   X(topk_per_level, TopkPerLevelParams)
 
 namespace fastanchors {

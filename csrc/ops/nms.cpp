@@ -1,6 +1,6 @@
 #include "core/nms.h"
 
-#include "ops/overlap.h"
+#include "ops/scored_boxes.h"
 
 namespace fastanchors {
 namespace {
@@ -39,33 +39,21 @@ struct Result {
 Result suppress(bool batched, const Tensor& box_tensor, const Tensor& score_tensor,
                 const Tensor* group_tensor, const Options& options) {
   Call call(box_tensor);
-  const Input boxes = call.floating(box_tensor, "boxes");
-  boxes.expect(boxes.rank == 2 + batched, batched ? "[N, P, " : "[P, ",
-               options.overlap.rotation ? "5]" : "4 * T]");
-  const int64_t images = batched ? narrow(boxes.size(0), "the batch size") : 1;
-  const int64_t count = narrow(boxes.size(-2), "the number of boxes");
-  const auto one_per_box = [&](const Input& input) {
-    if (input.rank != boxes.rank - 1 || input.size(-1) != count || input.size(0) != boxes.size(0)) {
-      input.expect(false, Ints(boxes.sizes, boxes.sizes + boxes.rank - 1), ", one for each box");
-    }
-    return input.column();
-  };
-  const RowView scores = one_per_box(call.floating(score_tensor, "scores"));
-  const RowView groups =
-      group_tensor ? one_per_box(call.numeric(*group_tensor, "idxs")) : RowView{};
+  const BoxInputs inputs(call, batched, box_tensor, score_tensor, group_tensor, options.overlap);
+  const int64_t images = inputs.images;
 
   return call.dispatch([&](const auto& kernels, auto real) {
     using Real = decltype(real);
     NmsParams<Real> params;
     params.images = images;
-    params.count = count;
-    params.boxes = boxes.rows();
-    params.scores = scores;
-    params.grouped = group_tensor != nullptr;
-    params.groups = groups;
+    params.count = inputs.count;
+    params.boxes = inputs.boxes.rows();
+    params.scores = inputs.scores;
+    params.grouped = inputs.grouped;
+    params.groups = inputs.groups;
     params.min_score = min_score_above<Real>(options.score_threshold);
     params.top_k = limit(options.top_k, "top_k");
-    params.suppression.geometry = options.overlap.parse<Real>(boxes, options.plus_one);
+    params.suppression.geometry = options.overlap.parse<Real>(inputs.boxes, options.plus_one);
     params.suppression.greedy = options.greedy;
     params.suppression.iou_threshold =
         Real(in_range(options.iou_threshold, 0.0, 1.0, "iou_threshold"));

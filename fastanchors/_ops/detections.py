@@ -14,7 +14,7 @@ from ..coding import CODING_NAMES, BoxCoding, checked_anchors, coding_arguments
 from ..endings import Ending
 from ..engine import Activation, Detections, Levels, Scope
 from ..grid import AnchorGrid
-from . import detections_derivative, late_factors  # noqa: F401
+from . import detections_derivative, endings  # noqa: F401
 
 _NO_GRID = (None, None, None, None, None, False)
 _twin, _new = ops._detections.default, tuple.__new__
@@ -97,8 +97,8 @@ def detections(
         max_per_group: keep at most so many in each such group.
         max_output: keep at most so many per image. It fixes K, so that nothing waits for the GPU.
             Without it, K is the largest count.
-        ending: another way from the candidates to the results, such as :class:`LateFactors`. It
-            takes several kernels where plain NMS takes one, and copies the factors.
+        ending: another way from the candidates to the results: :class:`SoftNMS` or
+            :class:`LateFactors`. It takes several kernels where plain NMS takes one.
         feature_sizes: each level's (height, width), for rows with a grid that lacks them.
         frames: T, for tubes without a grid.
 
@@ -163,7 +163,7 @@ def detections(
             )
     run: register.Function = ops.detections.default
     if ending is not None:
-        run = functools.partial(late_factors.detections, ending)
+        run = functools.partial(endings.detections, ending)
     return Detections(
         *run(
             score_levels,

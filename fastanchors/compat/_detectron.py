@@ -5,6 +5,7 @@ own functions read T from the width, so its drop-in passes that on.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 import fastanchors
-from fastanchors import AnchorGrid, BoxCoding
+from fastanchors import AnchorGrid, BoxCoding, Detections, SoftNMS
 from fastanchors._arguments import (
     integer,
     is_sequence,
@@ -37,10 +38,12 @@ from ._arrays import (
     stable_order,
     take,
 )
+from ._detectron_merging import SoftMethod, VoteMethod, checked_method, voting
 
 UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 
 _DECODED = BoxCoding.decoded()
+_SOFT_FLOOR = 1e-4  # the original has no setting for it
 
 
 def generate_anchors(
@@ -133,16 +136,21 @@ def box_results_with_nms_and_limit(
     score_thresh: float = 0.05,
     nms_thresh: float = 0.3,
     detections_per_im: int = 100,
+    soft_nms_method: SoftMethod | None = None,
+    soft_nms_sigma: float = 0.5,
+    vote_thresh: float | None = None,
+    vote_scoring_method: VoteMethod = "ID",
     frames: int = 1,
 ) -> tuple[Array, Array, list[Array]]:
     """One image's detections from probabilities ``[n, C]`` and boxes ``[n, C * 4 * T]``.
 
     Class 0 is the background. Every score that equals the last one within ``detections_per_im``
-    stays, and a limit of 0 or less is none.
+    stays, and a limit of 0 or less is none. A ``soft_nms_method`` turns on :func:`soft_nms`, and a
+    ``vote_thresh`` turns on :func:`box_voting`.
 
     Returns:
-        Scores and boxes, class after class in the order of :func:`nms`; and each class's rows of
-        (box, score), with ``[]`` for the background.
+        Scores and boxes, class after class in the order of :func:`nms` or :func:`soft_nms`; and
+        each class's rows of (box, score), with ``[]`` for the background.
     """
     probabilities, tubes = as_tensor(as_array(scores, "scores")), as_tensor(as_rows(boxes, "boxes"))
     classes = probabilities.shape[1] if probabilities.dim() == 2 else 0
@@ -154,7 +162,16 @@ def box_results_with_nms_and_limit(
     refuse_tracing("the number of each class's detections becomes a constant")
     dtype = working_dtype(probabilities, tubes)
     threshold, cap = _suppression(nms_thresh, frames, dtype)
-    found = fastanchors.detections(
+    ending = None
+    if soft_nms_method is not None:
+        threshold, cap = nms_thresh, None
+        floor = fastanchors.just_below(_SOFT_FLOOR, dtype)
+        if checked_method(soft_nms_method) == "hard":
+            score_thresh = max(score_thresh, floor)
+        else:
+            ending = SoftNMS(soft_nms_method, soft_nms_sigma, floor)  # type: ignore[arg-type]
+    find = partial(
+        fastanchors.detections,
         probabilities.unsqueeze(0),
         tubes.to(probabilities.device).unsqueeze(0),
         None,
@@ -163,16 +180,26 @@ def box_results_with_nms_and_limit(
         background=0,
         score_threshold=score_thresh,
         plus_one=True,
-        iou_threshold=threshold,
-        max_per_group=cap,
         frames=frames,
     )
+    found = find(iou_threshold=threshold, max_per_group=cap, ending=ending)
+    if vote_thresh is not None:
+        found = _voted(found, find(iou_threshold=None), vote_thresh, vote_scoring_method, frames)
     corners, ranked, labels, regions = [like(field, scores)[0] for field in found[:4]]
     count, limit = len(ranked), integer(detections_per_im, "detections_per_im")
+    arrays = library(ranked)
     if 0 < limit < count:
-        count = int((ranked >= ranked[limit - 1]).sum())
-    labels, arrays = labels[:count], library(ranked)
-    order = stable_order(labels * len(tubes) + regions[:count] if frames == 1 else labels)
+        if vote_thresh is not None:  # the new scores are in no order
+            last = ranked[stable_order(-ranked)[limit - 1]]
+            order = stable_order(-1 * (ranked >= last))
+            corners, ranked, labels, regions = [
+                take(x, order) for x in (corners, ranked, labels, regions)
+            ]
+        else:
+            last = ranked[limit - 1]
+        count = int((ranked >= last).sum())
+    labels, by_region = labels[:count], frames == 1 and soft_nms_method is None
+    order = stable_order(labels * len(tubes) + regions[:count] if by_region else labels)
     rows = take(arrays.concatenate([corners, ranked[:, None]], 1), order)
     counts = arrays.bincount(labels, minlength=classes).tolist()[1:]
     # Most classes have no rows, and a view for each would take longer than the NMS.
@@ -311,6 +338,20 @@ def _suppression(thresh: float, frames: int, dtype: torch.dtype) -> tuple[float,
     strict = fastanchors.just_below(thresh, dtype)
     # Every IoU reaches 0, so the best box then removes all others.
     return (strict, None) if thresh > 0 and strict >= 0 else (0.0, 1)
+
+
+def _voted(
+    kept: Detections, voters: Detections, thresh: float, method: VoteMethod, frames: int
+) -> Detections:
+    boxes, scores = voting(
+        (kept.boxes[0], kept.scores[0]),
+        (voters.boxes[0], voters.scores[0]),
+        thresh,
+        method,
+        idxs=torch.cat([kept.labels[0], voters.labels[0]]),
+        frames=frames,
+    )
+    return kept._replace(boxes=boxes[None], scores=scores[None])
 
 
 def _levels(boxes: Tensor, k_min: int, k_max: int, scale: float, level: int, frames: int) -> Tensor:

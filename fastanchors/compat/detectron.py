@@ -23,18 +23,21 @@ from ._detectron import (
     map_rois_to_fpn_levels,
     nms,
 )
+from ._detectron_merging import box_voting, soft_nms
 
 __all__ = [
     "GenerateProposals",
     "bbox_transform",
     "bbox_transform_inv",
     "box_results_with_nms_and_limit",
+    "box_voting",
     "clip_tiled_boxes",
     "collect",
     "distribute",
     "generate_anchors",
     "map_rois_to_fpn_levels",
     "nms",
+    "soft_nms",
 ]
 
 

@@ -11,10 +11,12 @@ from .coder import decode_boxes, decode_points, encode_boxes
 from .detections import detections, proposals
 from .grid_anchors import grid_anchors
 from .match_anchors import match_anchors
+from .merge_boxes import merge_boxes
 from .nms import batched_nms, nms, nms_padded
 from .paste_masks import paste_masks
 from .prototype_masks import prototype_masks
 from .roi_align import roi_align
+from .soft_nms import soft_nms, soft_nms_padded
 from .ssd_priors import ssd_priors
 from .topk_per_level import topk_per_level
 
@@ -32,12 +34,15 @@ __all__ = [
     "match_fcos",
     "match_simota",
     "match_task_aligned",
+    "merge_boxes",
     "nms",
     "nms_padded",
     "paste_masks",
     "proposals",
     "prototype_masks",
     "roi_align",
+    "soft_nms",
+    "soft_nms_padded",
     "ssd_priors",
     "topk_per_level",
 ]

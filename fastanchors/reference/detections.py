@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._arguments import FORM_COLUMNS, ImageSizes, Size, tensor_list, working_dtype
 from ..coding import BoxCoding
-from ..endings import Ending
+from ..endings import Ending, steps_of
 from ..engine import Activation, Detections, Levels, Scope
 from ..grid import AnchorGrid
 from ._layouts import as_rows, grid_sizes, joined_rows, own_slots
@@ -19,6 +19,7 @@ from .coder import decode_boxes
 from .grid_anchors import grid_anchors
 from .iou import sides
 from .nms import nms
+from .soft_nms import soft_nms
 
 
 def detections(
@@ -53,13 +54,15 @@ def detections(
     """See :func:`fastanchors.detections`."""
     plus_one = coding.plus_one if plus_one is None else plus_one
     head = read_head(scores, deltas, factors, anchors, coding, feature_sizes, frames)
-    early = head if ending is None else dataclasses.replace(head, factors=None)
+    late, soft = steps_of(ending)
+    early = head if late is None else dataclasses.replace(head, factors=None)
     probabilities, ranks = scored(early, activation, factor_mode)
     candidates = passing(early, probabilities, activation, factor_mode, score_threshold)
-    if ending is not None:
+    goes_on = candidates
+    if late is not None:
         probabilities, _ = scored(head, activation, factor_mode)
-        late = passing(head, probabilities, activation, factor_mode, None)
-        late &= above(probabilities, ending.score_threshold)
+        goes_on = passing(head, probabilities, activation, factor_mode, None)
+        goes_on &= above(probabilities, late.score_threshold)
     candidates &= wanted_classes(head.values, background, best_class, classes)
     images, _, num_classes = head.values.shape
     decoded = in_frames(decode_boxes(head.deltas, head.anchors, head.coding), 4 * head.frames)
@@ -80,7 +83,7 @@ def detections(
             chosen = chosen[_place_in_group(groups(chosen, top_k_per)) < top_k]
         if ending is not None:
             rank, chosen = probabilities[image].flatten(), chosen.sort().values
-            chosen = chosen[ranked(rank[chosen], late[image].flatten()[chosen])]
+            chosen = chosen[ranked(rank[chosen], goes_on[image].flatten()[chosen])]
 
         sets = chosen % num_classes if decoded.shape[2] > 1 else 0
         boxes = decoded[image][chosen // num_classes, sets]
@@ -89,8 +92,21 @@ def detections(
         )
         chosen, boxes = chosen[passes], boxes[passes]
 
+        score = probabilities[image].flatten()[chosen]
+        if soft is not None:
+            order = chosen.argsort()
+            picks, score = soft_nms(
+                boxes[order],
+                score[order],
+                **dataclasses.asdict(soft),
+                iou_threshold=iou_threshold or 0,
+                idxs=groups(chosen[order], nms_per),
+                plus_one=plus_one,
+            )
+            chosen, boxes = chosen[order[picks]], boxes[order[picks]]
+
         group = groups(chosen, nms_per)
-        if iou_threshold is not None:
+        if iou_threshold is not None and soft is None:
             kept = torch.zeros_like(chosen, dtype=torch.bool)
             for number in group.unique():
                 members = (group == number).nonzero()[:, 0]
@@ -106,8 +122,7 @@ def detections(
             kept = torch.ones_like(chosen, dtype=torch.bool)
             if max_per_group is not None:
                 kept = _place_in_group(group) < max_per_group
-        chosen, boxes = chosen[kept][:max_output], boxes[kept][:max_output]
-        score = probabilities[image].flatten()[chosen]
+        chosen, boxes, score = [field[kept][:max_output] for field in (chosen, boxes, score)]
         rows.append((boxes, score, chosen % num_classes, chosen // num_classes))
 
     counts = levels.new_tensor([len(row[0]) for row in rows])

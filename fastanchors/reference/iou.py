@@ -45,8 +45,12 @@ def areas(boxes: Tensor, plus_one: bool) -> Tensor:
 
 
 def frame_mean(values: Tensor) -> Tensor:
-    """The mean over the last axis, summed from the first frame on."""
+    return frame_sum(values) / values.shape[-1]
+
+
+def frame_sum(values: Tensor) -> Tensor:
+    """The sum over the last axis, from the first frame on."""
     total, *others = values.unbind(-1)
     for value in others:
         total = total + value
-    return total / values.shape[-1]
+    return total

@@ -149,6 +149,57 @@ def test_box_results(kind, golden, name):
     assert [len(rows) for rows in per_class] == [0] * 4
 
 
+@pytest.mark.parametrize("number", range(5))
+def test_soft_nms(kind, golden, number):
+    _, data, args = load(golden, "detectron_soft_nms")
+    dets, kept = map(kind.take, detectron.soft_nms(kind.give(data["in_dets"]), **args[number]))
+    assert_close((kept, dets[:, 4]), (data[f"out_keep_{number}"], data[f"out_scores_{number}"]))
+    assert torch.equal(dets[:, :4], data["in_dets"][kept, :4])
+    assert detectron.soft_nms(kind.give(data["in_dets"][:0]), **args[number])[0].shape == (0, 5)
+
+
+@pytest.mark.parametrize("method", ["linear", "hard"])
+def test_soft_nms_without_a_floor_keeps_every_row(method):
+    dets, kept = detectron.soft_nms([[0, 0, 9, 9, 0.5], [0, 0, 9, 9, 0.75]], 0.5, 0.3, 0, method)
+    assert (kept.tolist(), dets[:, 4].tolist()) == ([1, 0], [0.75, 0])
+
+
+@pytest.mark.parametrize("number", range(7))
+def test_box_voting(kind, golden, number):
+    _, data, args = load(golden, "detectron_box_voting")
+    top, voters = kind.give(data["in_top_dets"]), kind.give(data["in_all_dets"])
+    dets = kind.take(detectron.box_voting(top, voters, **args[number]))
+    assert_close(dets.split(4, 1), data[f"out_dets_{number}"].split(4, 1))
+    unmoved = detectron.box_voting(top, voters[:0], **args[number])
+    assert_identical(kind.take(unmoved), data["in_top_dets"])
+    assert detectron.box_voting(top[:0], voters, **args[number]).shape == (0, 5)
+
+
+@pytest.mark.parametrize(
+    ("soft", "vote"), [("linear", None), ("hard", None), ("gaussian", "ID"), (None, "IOU_AVG")]
+)
+def test_box_results_with_soft_nms_and_voting(kind, golden, soft, vote):
+    _, data, _ = load(golden, "detectron_box_results")
+    scores, boxes, expected = data["in_scores"], data["in_boxes"], []
+    for label in range(1, 4):
+        dets = torch.cat([boxes[:, 4 * label : 4 * label + 4], scores[:, label, None]], 1)
+        dets = dets[dets[:, 4] > 0.05]
+        top = dets[detectron.nms(dets, 0.3)]
+        top = detectron.soft_nms(dets, 0.4, 0.3, 1e-4, soft)[0] if soft else top
+        expected.append(detectron.box_voting(top, dets, 0.6, vote) if vote else top)
+    last = torch.cat(expected)[:, 4].topk(60).values[-1]
+    _, _, per_class = detectron.box_results_with_nms_and_limit(
+        kind.give(scores),
+        kind.give(boxes),
+        detections_per_im=60,
+        soft_nms_method=soft,
+        soft_nms_sigma=0.4,
+        vote_thresh=vote and 0.6,
+        vote_scoring_method=vote or "ID",
+    )
+    assert_close([*map(kind.take, per_class[1:])], [x[x[:, 4] >= last] for x in expected])
+
+
 @pytest.mark.parametrize(("limit", "count"), [(1, 1), (2, 3), (3, 3), (4, 4), (0, 4)])
 def test_box_results_keeps_ties_at_the_limit(device, limit, count):
     scores = torch.tensor([[0, 0.5], [0, 0.9], [0, 0.5], [0, 0.2]], device=device)

@@ -46,6 +46,16 @@ CALLS = {
         x.view(4, 3, 4), a[:4] + x[:4], (6, 7), rule="detectron2"
     ),
     "prototype_masks": lambda m, x, a: m.prototype_masks(x.view(4, 3, 4), x[:3], a[:3], (6, 7)),
+    "soft_nms": lambda m, x, a: m.soft_nms(a + x, x[:, 0].sigmoid(), method="gaussian")[1],
+    "soft_nms_padded": lambda m, x, a: m.soft_nms_padded(
+        (a + x).view(2, 6, 4), x[:, 0].view(2, 6).sigmoid(), method="linear", max_output=7
+    )[1],
+    "merge_boxes": lambda m, x, a: joined(
+        m.merge_boxes(a + x, x[:, 0].sigmoid(), 0.4, box="enclosing", score="area_mean")
+    ),
+    "voting": lambda m, x, a: joined(
+        m.merge_boxes(a + x, x[:, 0].sigmoid(), 0.5, vote_threshold=0.3, score="overlap_mean")
+    ),
     "sigmoid": lambda m, x, a: joined(
         m.detections(
             x[None],

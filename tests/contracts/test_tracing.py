@@ -106,6 +106,10 @@ def single_ops(images, scores, deltas):
         fastanchors.batched_nms(boxes[0], ranks[0], ranks[1] > 0, fastanchors.just_below(0.5)),
         fastanchors.nms_padded(boxes, ranks, 0.5),
         fastanchors.nms_padded(boxes, ranks, 0.5, max_output=30),
+        fastanchors.soft_nms(boxes[0], ranks[0], method="linear"),
+        fastanchors.soft_nms_padded(boxes, ranks, method="gaussian", max_output=30),
+        fastanchors.merge_boxes(boxes[0], ranks[0], 0.5, extras=rows[0]),
+        fastanchors.merge_boxes(boxes, ranks, 0.5, max_output=30),
         fastanchors.paste_masks(
             deltas[0][0, :3], boxes[0, :3], images.shape[-2:], rule="detectron2"
         ),

@@ -284,3 +284,26 @@ def test_matching_many_boxes(check, force, scene, count):
     call |= {"high_threshold": 0.6, "low_threshold": 0.3, "min_force_iou": 0.2 * (count == 600)}
     takes = ["index", "anchors together"] + ["anchors apart"] * (scene == scenes.lattice)
     check("match_anchors", call, takes=takes if count > 1024 else [])
+
+
+@PRECISIONS
+@pytest.mark.parametrize("count", [512, 513, 1500])
+def test_soft_nms_over_windows(check, count, dtype):
+    check("soft_nms", scored_boxes(count, count, method="gaussian", score_threshold=0.2), dtype)
+
+
+def test_soft_nms_in_a_crowd(check):
+    call = scored_boxes(1, 600, scenes.concentric, method="gaussian", sigma=9.0, max_output=40)
+    check("soft_nms", call | {"idxs": torch.arange(600) % 2}, takes=["soft-NMS crowd"])
+
+
+def test_soft_nms_on_many_sorted_boxes(check):
+    call = scored_boxes(2, 17_000, order=scenes.descending, method="linear", max_output=200)
+    check("soft_nms", call, takes=["soft-NMS by words", "soft-NMS window overflows"])
+
+
+@pytest.mark.parametrize("vote", [None, 0.3])
+def test_merging_by_the_index_and_in_a_crowd(check, vote):
+    call = scored_boxes(3, 2100, score="overlap_mean", vote_threshold=vote, max_output=150)
+    call["boxes"][:1800:3] = call["boxes"][call["scores"].argmax()].clone()
+    check("merge_boxes", call, takes=["index", "merging a crowd"])

@@ -52,7 +52,8 @@ def test_the_readme_examples(stand_in_weights):
 
 
 @pytest.mark.parametrize(
-    "page", ["api", "rules", "architecture", "regions", "masks", "training", "overlaps"]
+    "page",
+    ["api", "rules", "architecture", "regions", "masks", "merging", "training", "overlaps"],
 )
 def test_the_assertions_of_a_page_hold(page):
     torch.manual_seed(0)

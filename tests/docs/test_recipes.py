@@ -190,11 +190,36 @@ def test_ultralight(device, golden, recipes):
     assert_found(rows, data["out_nms"][:, :4], data["out_nms"][:, 4])
 
 
+def face_rows(faces):
+    """As BlazeFace has them: y before x in a box, then the keypoints and the score."""
+    rows = torch.cat([faces.boxes[..., [1, 0, 3, 2]], faces.extras, faces.scores[..., None]], 2)
+    return rows[faces.indices >= 0]
+
+
 def test_blazeface(device, golden, recipes):
     data = golden("blazeface_detect")
-    faces, points = recipes.blazeface_candidates(*inputs(data, device, "raw_boxes", "raw_scores"))
-    rows = torch.cat([faces.boxes[:, [1, 0, 3, 2]], points, faces.scores[:, None]], 1)
-    assert_close(rows[faces.indices.argsort()], data["out_candidates"])
+    faces = recipes.blazeface(*inputs(data, device, "raw_boxes", "raw_scores"))
+    assert_close(face_rows(faces), data["out_faces"])
+
+
+@pytest.mark.parametrize("run", ["demo", "low"])
+def test_blazeface_on_photos(device, heads, recipes, run):
+    data = heads("blazeface_128_b4")
+    head = data["loc"].to(device), data["conf"].to(device)
+    faces = recipes.blazeface(*head, data.params["runs"][run]["score_threshold"])
+    columns = data[f"{run}_boxes"], data[f"{run}_landmarks"], data[f"{run}_scores"][:, None]
+    assert_close(face_rows(faces), torch.cat(columns, 1))
+    assert faces.counts.tolist() == data[f"{run}_image"].bincount().tolist()
+
+
+def test_tiles(device, recipes):
+    """An object of class 1 spans both tiles, and one of class 0 lies within it."""
+    boxes = torch.tensor([[[30.0, 5, 100, 25], [40, 5, 60, 25]], [[0, 5, 45, 25], [0, 0, 0, 0]]])
+    scores, labels = torch.tensor([[0.75, 0.25], [0.5, 0]]), torch.tensor([[1, 0], [1, -1]])
+    fields = [x.to(device) for x in (boxes, scores, labels, labels, torch.tensor([2, 1]))]
+    origins = torch.tensor([[0, 0], [70, 0]], device=device)
+    merged = [x.tolist() for x in recipes.merge_tiles(fastanchors.Detections(*fields), origins)]
+    assert merged == [[[30, 5, 115, 25], [40, 5, 60, 25]], [0.75, 0.25], [1, 0]]
 
 
 def assert_yolo(found, data, prefix):

@@ -28,6 +28,8 @@ LAUNCHES = {
     "match_simota": 5,
     "match_task_aligned": 6,
     "nms_padded": 2,
+    "soft_nms_padded": 3,
+    "merge_boxes": 6,
     "proposals": 2,
     "detections": 2,
 }
@@ -48,9 +50,10 @@ def test_a_fixed_shape_needs_no_wait(name):
 
 
 @pytest.mark.parametrize("name", DATA_DEPENDENT_SHAPE)
-def test_any_other_needs_one_and_a_third_launch(name):
+def test_any_other_needs_one_and_another_launch(name):
     counters = count(name, DATA_DEPENDENT_SHAPE[name](0), 12)
-    assert (counters.launches, counters.waits) == (3, 1)
+    launches = {"soft_nms": 4, "merge_boxes": 7}.get(name, 3)
+    assert (counters.launches, counters.waits) == (launches, 1)
 
 
 @pytest.mark.parametrize("name", DATA_DEPENDENT_SHAPE)

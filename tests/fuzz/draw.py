@@ -33,6 +33,11 @@ def scores(rng, *shape):
     return stored(rng, scenes.scores(rng, *shape, order=pick(rng, *scenes.ORDERS)), spoil=0)
 
 
+def groups(rng, *shape):
+    ids = pick(rng, [0], [0, 1, 2], [-(2**63), 2**32, 0, 2**63 - 1], range(-50, 50))
+    return any_layout(rng, scenes.tensor(rng.choice(ids, shape), torch.int64))
+
+
 def batch(rng):
     return pick(rng, [], [], [1], [2], [3])
 

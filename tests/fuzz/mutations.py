@@ -5,9 +5,12 @@ A size is small or beyond the limits. One just inside them would take gigabytes.
 
 import itertools
 import math
+from typing import get_args
 
 import torch
 from torch.utils._pytree import tree_leaves
+
+from fastanchors.merging import BoxRule, ScoreRule
 
 from ..support import scenes
 from ..support.layouts import map_tensors
@@ -25,6 +28,9 @@ STRINGS = {
     ("rule",): ["ultralytics", "tood", "yolox", "rtmdet", *RULES],
     ("overlap",): ["iou", "ios", "iof", "diou", "probiou"],
     ("rotation",): ["cw_radians", "cw_degrees", "ccw_radians", "ccw_degrees"],
+    ("method",): ["linear", "gaussian"],
+    ("box",): get_args(BoxRule),
+    ("score",): get_args(ScoreRule),
     ("force",): ["none", "low_quality", "best_anchor", "all_best_anchors"],
 }
 DTYPES = [

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/coding.h"
+#include "core/scored_boxes.h"
 #include "core/suppression.h"
 #include "trial.h"
 
@@ -72,6 +73,18 @@ struct Calls {
     return draw.rows(images, count, kRotatedColumns, [&](int64_t, int64_t column) {
       return draw.between(1, column == 2 || column == 3 ? 60 : 300);
     });
+  }
+
+  ScoredBoxes<Real> scored_boxes(int32_t most) {
+    ScoredBoxes<Real> given{images, size(most)};
+    given.geometry = any_overlap();
+    given.boxes = rows_for(given.geometry, given.count);
+    given.scores = draw.uniform(images, given.count, 1, 0, 1);
+    given.grouped = draw.below(2);
+    given.groups =
+        draw.rows(images, given.count, 1, [&](int64_t, int64_t) { return draw.below(3); });
+    given.min_score = draw.pick({0.3f, 0.001f});
+    return given;
   }
 
   Real* reals(int64_t count) { return draw.template output<Real>(count); }

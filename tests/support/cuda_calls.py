@@ -118,6 +118,8 @@ FIXED_SHAPE = {
     "match_task_aligned": _assigning("one-to-one"),
     "topk_per_level": lambda seed: {"scores": _rpn(seed)["scores"], "k": 100},
     "nms_padded": lambda seed: _batch(seed, max_output=100),
+    "soft_nms_padded": lambda seed: _batch(seed, method="gaussian", top_k=300, max_output=100),
+    "merge_boxes": lambda seed: _batch(seed, score="mean", max_output=100),
     "proposals": _rpn,
     "detections": lambda seed: head(seed, top_k=200, max_output=50) | {"classes": [0, 2]},
 }
@@ -126,6 +128,8 @@ DATA_DEPENDENT_SHAPE = {
     "nms": scored_boxes,
     "batched_nms": lambda seed: scored_boxes(seed, idxs=_labels(seed)),
     "nms_padded": _batch,
+    "soft_nms": lambda seed: scored_boxes(seed, method="linear", idxs=_labels(seed)),
+    "merge_boxes": lambda seed: scored_boxes(seed, box="enclosing"),
     "proposals": lambda seed: _rpn(seed) | {"max_output": None},
     "detections": lambda seed: head(seed, score_threshold=0.7),
 }

@@ -4,11 +4,9 @@
 #include "core/runtime.h"
 #include "core/suppression.h"
 #include "cpu/select/ranked.h"
+#include "cpu/suppress/groups.h"
 
 namespace fastanchors::FA_ISA {
-
-// Its high bits depend on all of a group's id.
-FA_INLINE uint64_t hash_id(int64_t id) { return uint64_t(id ^ id >> 32) * 0x9e3779b97f4a7c15u; }
 
 // load(keys, count, ranked) appends those of `count` sorted candidates that have a valid box. It is
 // called on successive runs of the order, and there is room for them all.

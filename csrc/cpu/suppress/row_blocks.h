@@ -72,6 +72,19 @@ class RowBlocks {
     }
   }
 
+  // A function from a block's number to the overlaps of `row` with its rows. One that is not above
+  // the threshold may be given as 0.
+  FA_INLINE auto overlaps_of(const Real* row) const {
+    return [own = splat_frames_of(row), blocks = blocks_.data(),
+            geometry = with_known_frames<Tubes>(geometry_)](int64_t block) FA_BODY {
+      const auto other = [&](int quad) { return blocks[block * geometry.quads() + quad]; };
+      if constexpr (kIsHulled<Overlap>) {
+        if (mask_bits(meet(own(0), other(0))) == 0) return V{};
+      }
+      return geometry.template overlap<V>(own, other);
+    };
+  }
+
   // Calls runs(sweep), where sweep(begin, end) marks what `row` suppresses among those places. It
   // may mark others that it suppresses too. Returns about how many blocks that took.
   template <class Runs>

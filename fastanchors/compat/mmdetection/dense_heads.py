@@ -13,7 +13,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from fastanchors import Detections, LateFactors, detections, just_above, just_below
+from fastanchors import Detections, detections, just_above, just_below
 from fastanchors._arguments import working_dtype
 from fastanchors._takeover import Accelerated, Need, Part, functions, member, own, setting
 
@@ -124,8 +124,7 @@ class AcceleratedDenseHead(_Predicting, BaseDenseHead):
             factors=factors,
             score_threshold=suppression.threshold(settings, least) if factors is None else least,
             top_k=settings["nms_pre"],
-            ending=None if factors is None else LateFactors(suppression.threshold(settings)),
-            **_per_level(self, deltas, metas, settings),
+            **_per_level(self, deltas, metas, settings, late_factors=factors is not None),
         )
 
 
@@ -192,7 +191,7 @@ class AcceleratedRPNHead(_Predicting, RPNHead):
             **_activation(self),
             score_threshold=suppression.threshold(settings),
             top_k=top_k if top_k > 0 else None,
-            **_per_level(self, deltas, metas, settings, nms_per="level"),
+            **_per_level(self, deltas, metas, settings, per="level"),
         )
 
 
@@ -240,7 +239,7 @@ def _activation(head: Any) -> dict[str, Any]:
 
 
 def _per_level(
-    head: Any, deltas: list[Tensor], metas: Metas, settings: Settings, nms_per: str = "class"
+    head: Any, deltas: list[Tensor], metas: Metas, settings: Settings, **options: Any
 ) -> dict[str, Any]:
     """The arguments that all heads with a top-k per level have in common."""
     size = settings.get("min_bbox_size", -1)
@@ -249,7 +248,7 @@ def _per_level(
         "top_k_per": "level",
         "clip": head.bbox_coder.clip_border,
         "min_size": just_above(size, working_dtype(*deltas)) if size >= 0 else None,
-        **suppression.arguments(settings, settings["max_per_img"], nms_per),
+        **suppression.arguments(settings, settings["max_per_img"], **options),
     }
 
 

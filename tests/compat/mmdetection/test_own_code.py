@@ -16,7 +16,7 @@ from mmengine.runner import save_checkpoint
 import fastanchors
 from fastanchors import AccelerationWarning
 
-from . import OWN_KERNELS, models
+from . import models
 from .comparing import PREDICTION, assert_same_instances, calls, predict, taken_over
 
 
@@ -65,14 +65,6 @@ def test_a_customised_head(reason):
     assert_same_instances(*left_alone(model, predict, reason))
     ((module, given),) = obstacles(model).items()
     assert module.endswith(".bbox_head") and reason in given
-
-
-@pytest.mark.skipif(not OWN_KERNELS, reason="needs mmcv's own kernels, as in scripts/test-mmcv")
-@pytest.mark.parametrize("name", ["faster_rcnn", "retinanet"])
-def test_soft_nms(name):
-    model = models.build(name)
-    getattr(model.test_cfg, "rcnn", model.test_cfg).nms.update(type="soft_nms", min_score=0.05)
-    assert_same_instances(*left_alone(model, predict, "soft_nms"))
 
 
 @pytest.mark.parametrize("name", ["atss", "yolox"])

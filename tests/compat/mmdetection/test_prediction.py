@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from mmcv.ops import soft_nms
 from mmdet.models.dense_heads import RPNHead
 from mmengine import ConfigDict
 
@@ -51,6 +52,25 @@ def test_options_of_nms(name, nms):
     actual, expected = taken_over(model, predict)
     assert_same_instances(actual, expected)
     assert 0 < len(expected[0]) < len(before[0])
+
+
+@pytest.mark.parametrize("name", ["faster_rcnn", "retinanet", "fcos", "yolox"])
+@pytest.mark.parametrize("method", ["linear", "gaussian", "naive"])
+def test_soft_nms(name, method):
+    model = models.build(name)
+    before = predict(model)
+    final_settings(model).nms = ConfigDict(type="soft_nms", method=method, min_score=0.2)
+    actual, expected = taken_over(model, predict)
+    assert_same_instances(actual, expected)
+    assert len(expected[0]) > 10 and not torch.equal(expected[0].scores, before[0].scores)
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_the_soft_nms_of_these_tests_is_mmcvs(golden, number):
+    data = golden("mmcv_soft_nms")
+    dets, kept = soft_nms(data["in_boxes"], data["in_scores"], **data.params["args"][number])
+    assert torch.equal(kept, data[f"out_keep_{number}"])
+    torch.testing.assert_close(dets[:, 4], data[f"out_scores_{number}"])
 
 
 @pytest.mark.parametrize("name", ["faster_rcnn", "retinanet"])

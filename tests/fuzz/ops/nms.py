@@ -1,7 +1,5 @@
-import torch
-
-from ...support import rotated, scenes
-from ...support.problems import any_layout, maybe, pick
+from ...support import rotated
+from ...support.problems import maybe, pick
 from ...support.raw import RawCall
 from .. import draw
 
@@ -16,9 +14,9 @@ def valid_call(rng, name):
         "scores": draw.scores(rng, *shape),
     }
     if name != "nms":
-        ids = pick(rng, [0], [0, 1, 2], [-(2**63), 2**32, 0, 2**63 - 1], range(-50, 50))
-        idxs = any_layout(rng, scenes.tensor(rng.choice(ids, shape), torch.int64))
-        arguments["idxs"] = maybe(rng, 1 if name == "batched_nms" else 0.5, idxs)
+        arguments["idxs"] = maybe(
+            rng, 1 if name == "batched_nms" else 0.5, draw.groups(rng, *shape)
+        )
     arguments |= {
         "iou_threshold": pick(rng, 0.0, 0.1, 0.25, 0.5, 1.0, rng.random()),
         "score_threshold": maybe(rng, 0.3, pick(rng, 0.0, 0.25, 0.5)),

@@ -6,13 +6,14 @@ from torch.export import Dim
 from torch.utils._pytree import tree_leaves
 
 import fastanchors
-from fastanchors import AnchorGrid, BoxCoding, LateFactors, reference
+from fastanchors import AnchorGrid, BoxCoding, LateFactors, SoftNMS, reference
 
 from ..support import problems, scenes
 from ..support.layouts import map_tensors, needing_grad, to_device
 from ..support.parity import assert_close, assert_identical, check, check_exactly, run
 
 GRID = AnchorGrid.points([8, 16])
+SOFT = LateFactors(then=SoftNMS("linear"))
 
 
 def head(images, rows, columns):
@@ -65,6 +66,25 @@ def test_random_calls(device, seed):
     assert_identical(run(device, "detections", **call), expected)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_random_calls_with_soft_nms(device, seed):
+    rng = scenes.seeded(4, seed)
+    call = problems.engine_call(rng, side=4)
+    method = "gaussian" if call["iou_threshold"] is None or seed % 2 else "linear"
+    call["ending"] = soft = SoftNMS(method, 0.3, problems.pick(rng, None, 0.001, 0.2))
+    if "factors" in call and rng.random() < 0.6:
+        call["ending"] = LateFactors(problems.pick(rng, None, 0.1), then=soft)
+    expected = check_exactly(device, "detections", **call)
+    call["scores"] = map_tensors(needing_grad, call["scores"])
+    assert_identical(run(device, "detections", **call), expected)
+
+
+def test_soft_nms_sees_the_product(device):
+    call = three_boxes([0.5, 0.75, 0.125], [1.0, 0.5, 1.0], [(0, 0, 8, 8), (0, 0, 8, 6), (9,) * 4])
+    found = check(device, "detections", **call | {"ending": SOFT})
+    assert (found.indices.tolist(), found.scores.tolist()) == ([[0, 2, 1]], [[0.5, 0.125, 0.09375]])
+
+
 def test_threshold_and_top_k_see_the_class_score(device):
     call = three_boxes([0.5, 0.25, 0.125], [0.125, 0.5, 2.0])
     for limit in ({"score_threshold": 0.2}, {"top_k": 2}):
@@ -79,14 +99,18 @@ def test_nms_sees_the_product_and_equals_go_to_the_lower_anchor(device):
     assert check(device, "detections", **call).indices.tolist() == [[0]]
 
 
-@pytest.mark.parametrize("mode", ["product", "sqrt"])
-def test_gradients(device, mode):
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"factor_mode": "sqrt"}, {"ending": SOFT, "top_k": 30}, {"ending": SoftNMS("gaussian")}],
+    ids=["product", "sqrt", "then soft", "soft"],
+)
+def test_gradients(device, changes):
     inputs = head(2, 3, 4)
     inputs[2][0][:, 0, 0, 0] = math.nan  # a bad row, and the one that padding might read
 
     def gradients(engine, inputs):
         inputs = map_tensors(needing_grad, inputs)
-        found = fcos(*inputs, engine, factor_mode=mode)
+        found = fcos(*inputs, engine, **changes)
         assert 0 < found.counts.min() <= found.counts.max() < 70
         loss = found.boxes.square().mean() + found.scores.square().sum()
         return torch.autograd.grad(loss, tree_leaves(inputs))
@@ -107,8 +131,9 @@ def test_forward_mode():
     assert_close(ours, plain)
 
 
-def test_a_capped_call_reads_no_value():
-    found = fcos(*to_device(head(2, 3, 4), torch.device("meta")), max_per_group=5)
+@pytest.mark.parametrize("ending", [LateFactors(), SOFT], ids=["hard", "soft"])
+def test_a_capped_call_reads_no_value(ending):
+    found = fcos(*to_device(head(2, 3, 4), torch.device("meta")), max_per_group=5, ending=ending)
     assert found.boxes.shape == (2, 70, 4)
 
 
@@ -120,7 +145,9 @@ def test_one_compilation_serves_every_size():
             assert_identical(compiled(*head(*shape)), fcos(*head(*shape)))
 
 
-@pytest.mark.parametrize("changes", [{"max_per_group": 5}, {"top_k": None, "max_output": None}])
+@pytest.mark.parametrize(
+    "changes", [{"max_per_group": 5}, {"top_k": None, "max_output": None}, {"ending": SOFT}]
+)
 def test_export_with_dynamic_batch_and_image_size(changes):
     class Program(torch.nn.Module):
         def forward(self, scores, deltas, factors):
@@ -160,6 +187,7 @@ def test_wrong_factors_are_named(spoil, message):
         {"max_per_group": -1},
         {"max_output": -1},
         {"iou_threshold": 2},
+        {"iou_threshold": None, "ending": SOFT},
         {"nms_per": "anchor"},
         {"factor_mode": "mean"},
     ],

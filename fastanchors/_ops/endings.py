@@ -1,4 +1,4 @@
-"""The ``LateFactors`` ending: the engine's candidates, scored again, and then NMS."""
+"""The endings: the engine's candidates, perhaps scored again, and then NMS or soft-NMS."""
 
 import math
 from typing import Any
@@ -10,17 +10,19 @@ from .. import _arguments
 from .. import _registration as register
 from .._library import ops
 from ..coding import BoxCoding
-from ..endings import LateFactors
+from ..endings import Ending, SoftNMS, steps_of
 from ..engine import Detections
 from ..reference._layouts import as_rows, own_slots
 from ..reference.detections import combined
+from ._pairs import at
 from .nms import nms_padded
+from .soft_nms import decayed, soft_nms_padded
 
 _DECODED = BoxCoding.decoded().op_arguments
 
 
 def detections(
-    ending: LateFactors,
+    ending: Ending,
     scores: list[Tensor],
     deltas: list[Tensor],
     factors: list[Tensor],
@@ -29,44 +31,51 @@ def detections(
     **given: Any,
 ) -> Detections:
     """Stands in for the op, whose arguments follow ``ending``."""
-    if not isinstance(ending, LateFactors):
-        raise TypeError(f"ending must be None or a LateFactors, got {ending!r}")
-    if not factors:
+    late, soft = steps_of(ending)
+    if late is not None and not factors:
         raise ValueError("factors must be given for the ending LateFactors, got none")
-    if _arguments.working_dtype(*factors) == torch.float64:  # the op will not see them
-        deltas = [level.double() for level in deltas]
+    if late is not None and _arguments.working_dtype(*factors) == torch.float64:
+        deltas = [level.double() for level in deltas]  # the op will not see the factors
     plain = register.is_plain(*scores, *deltas, *factors, *([] if anchors is None else [anchors]))
     places = None if plain and scores[0].is_cpu else _most_candidates(scores, given)
     unsuppressed = given | {"iou_threshold": None, "max_per_group": None, "max_output": places}
+    early = factors if late is None else []
     found = Detections(
-        *ops.detections.default(scores, deltas, [], anchors, feature_sizes, **unsuppressed)
+        *ops.detections.default(scores, deltas, early, anchors, feature_sizes, **unsuppressed)
     )
     levels = _level_shapes(scores, deltas, feature_sizes, given)
-    rows = _factor_rows(factors, levels, found.scores)
 
     # NMS gives equal scores to the earlier row, so the rows go in the order of anchor and class.
     order = (found.indices * 2**31 + found.labels).argsort(dim=1)
     indices = found.indices.gather(1, order)
-    values = _scores(
-        found.scores.detach().gather(1, order), _at(rows.detach(), indices, math.nan), given
-    )
+    values = found.scores.detach().gather(1, order)
+    if late is None:
+        values = values.where(indices >= 0, math.nan)
+    else:
+        rows = _factor_rows(factors, levels, found.scores)
+        values = _scores(values, at(rows.detach(), indices, math.nan), given)
+        if late.score_threshold is not None:
+            values = values.where(values > late.score_threshold, math.nan)
     groups = None
     if given["nms_per"] == "class":
         groups = found.labels.gather(1, order)
     elif given["nms_per"] == "level":
         groups = _level_numbers(indices, levels)
     boxes = found.boxes.detach().gather(1, order.unsqueeze(2).expand_as(found.boxes))
-    kept, counts = _suppress(boxes, values, groups, ending, given)
+    picks, values, counts = _capped(boxes, values, groups, soft, given)
 
-    values, kept = _at(values, kept, 0), _at(order, kept, -1)
-    indices = _at(found.indices, kept, -1)
+    kept = at(order, picks, -1)
+    boxes, indices = at(found.boxes, kept, 0), at(found.indices, kept, -1)
     if not plain:
-        terms = _at(found.scores, kept, 1), _at(rows, indices, 1)
-        formula = combined(*terms, given["activation"], given["factor_mode"])
+        formula = at(found.scores, kept, 1)
+        if late is not None:
+            rules = given["activation"], given["factor_mode"]
+            formula = combined(formula, at(rows, indices, 1), *rules)
+        if soft is not None:
+            groups = None if groups is None else at(groups, picks, -1)
+            formula = decayed(boxes, formula, groups, **_decay(soft, given), **_geometry(given))
         values = register.with_derivative_of(formula, values)
-    return Detections(
-        _at(found.boxes, kept, 0), values, _at(found.labels, kept, -1), indices, counts
-    )
+    return Detections(boxes, values, at(found.labels, kept, -1), indices, counts)
 
 
 def _most_candidates(scores: list[Tensor], given: dict[str, Any]) -> int:
@@ -145,36 +154,56 @@ def _scored_by_kernel(values: Tensor, roots: list[Tensor], activation: str) -> T
     return values.new_full((images, count + 1), math.nan).scatter(1, places, scores)[:, :count]
 
 
-def _suppress(
-    boxes: Tensor, scores: Tensor, groups: Tensor | None, ending: LateFactors, given: dict[str, Any]
-) -> tuple[Tensor, Tensor]:
-    threshold = 1.0 if given["iou_threshold"] is None else given["iou_threshold"]
-    limit = given["max_per_group"]
-    rules = {
-        "idxs": groups,
-        "score_threshold": ending.score_threshold,
-        "plus_one": given["pixel_plus_one"],
-        "frames": given["frames"],
+def _geometry(given: dict[str, Any]) -> dict[str, Any]:
+    return {"plus_one": given["pixel_plus_one"], "frames": given["frames"]}
+
+
+def _decay(soft: SoftNMS, given: dict[str, Any]) -> dict[str, Any]:
+    threshold = given["iou_threshold"]
+    if threshold is None and soft.method == "linear":
+        raise ValueError("iou_threshold must be given for linear soft-NMS, got None")
+    return {
+        "method": soft.method,
+        "sigma": soft.sigma,
+        "iou_threshold": 1.0 if threshold is None else threshold,
+        "score_threshold": soft.score_threshold,
     }
-    if limit is not None:
-        if limit < 0:
-            raise ValueError(f"max_per_group must be at least 0, got {limit}")
-        count = scores.shape[1]
-        kept, _ = nms_padded(boxes, scores, threshold, max_output=count, **rules)
-        ids = _at(torch.zeros_like(kept) if groups is None else groups, kept, -1)
-        ids, order = ids.sort(dim=1, stable=True)
-        within = torch.arange(count, device=ids.device) - torch.searchsorted(ids, ids) < limit
-        kept = kept.gather(1, order)
-        stays = kept.new_zeros(kept.shape[0], count + 1, dtype=torch.bool)
-        stays = stays.scatter(1, kept.where(within & (kept >= 0), count), True)
-        scores, threshold = scores.where(stays[:, :count], math.nan), 1.0
-    return nms_padded(boxes, scores, threshold, max_output=given["max_output"], **rules)
 
 
-def _at(rows: Tensor, places: Tensor, padding: float) -> Tensor:
-    """Each image's ``rows`` at its ``places``, and ``padding`` where a place is -1."""
-    rows = torch.constant_pad_nd(rows, (0, 0, 1, 0) if rows.dim() == 3 else (1, 0), padding)
-    places = places + 1
-    if rows.dim() == 3:
-        places = places.unsqueeze(2).expand(-1, -1, rows.shape[2])
-    return rows.gather(1, places)
+def _suppress(
+    boxes: Tensor,
+    scores: Tensor,
+    groups: Tensor | None,
+    soft: SoftNMS | None,
+    given: dict[str, Any],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows that stay, their scores and their counts."""
+    rules = {"idxs": groups, "max_output": given["max_output"], **_geometry(given)}
+    if soft is not None:
+        return soft_nms_padded(boxes, scores, **_decay(soft, given), **rules)
+    threshold = 1.0 if given["iou_threshold"] is None else given["iou_threshold"]
+    kept, counts = nms_padded(boxes, scores, threshold, **rules)
+    return kept, at(scores, kept, 0), counts
+
+
+def _capped(
+    boxes: Tensor,
+    scores: Tensor,
+    groups: Tensor | None,
+    soft: SoftNMS | None,
+    given: dict[str, Any],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As ``_suppress``, with the cap on each group."""
+    limit, count = given["max_per_group"], scores.shape[1]
+    if limit is None:
+        return _suppress(boxes, scores, groups, soft, given)
+    if limit < 0:
+        raise ValueError(f"max_per_group must be at least 0, got {limit}")
+    kept, values, _ = _suppress(boxes, scores, groups, soft, given | {"max_output": count})
+    ids = at(torch.zeros_like(kept) if groups is None else groups, kept, -1)
+    ids, order = ids.sort(dim=1, stable=True)
+    within = torch.arange(count, device=ids.device) - torch.searchsorted(ids, ids) < limit
+    kept = kept.gather(1, order)
+    scores = values.new_full((kept.shape[0], count + 1), math.nan)
+    scores = scores.scatter(1, kept.where(within & (kept >= 0), count), values.gather(1, order))
+    return _suppress(boxes, scores[:, :count], groups, None, given | {"iou_threshold": None})
