@@ -30,6 +30,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "large: too much work for the CUDA emulator")
     config.addinivalue_line("markers", "gpu: needs a real GPU")
+    config.addinivalue_line("markers", "torchscript: needs a torch that still has TorchScript")
 
 
 def pytest_generate_tests(metafunc):
@@ -58,6 +59,8 @@ def _belongs(item, mode):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         _require_gpu(item.config)
+    if item.get_closest_marker("torchscript") and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript; scripts/test-mmcv runs it under torch 2.10")
 
 
 def _require_gpu(config):

@@ -6,6 +6,28 @@
 #include "ops/backends.h"
 #include "ops/counts.h"
 
+namespace {
+
+[[noreturn]] void raise_in_python(PyObject* type, const std::exception& error) {
+  const pybind11::gil_scoped_acquire lock;
+  pybind11::set_error(type, error.what());
+  throw pybind11::error_already_set();
+}
+
+void translate() {
+  // A thread that Python does not know has no Python caller, and might wait forever for its lock.
+  if (PyGILState_GetThisThreadState() == nullptr) return;
+  try {
+    throw;
+  } catch (const std::invalid_argument& error) {
+    raise_in_python(PyExc_ValueError, error);
+  } catch (const std::bad_alloc& error) {
+    raise_in_python(PyExc_MemoryError, error);
+  }
+}
+
+}  // namespace
+
 PYBIND11_MODULE(_native, module) {
   using namespace fastanchors;
 #ifdef __clang__
@@ -22,6 +44,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("start_counting", start_counting);
   module.def("stop_counting", stop_counting);
   module.def("set_cuda_problem", set_cuda_problem);
+  set_translator(translate);
   set_repeat_allocation([](int64_t bytes, const std::string& device) {
     using pybind11::arg;
     const pybind11::gil_scoped_acquire lock;

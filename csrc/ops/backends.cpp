@@ -53,6 +53,7 @@ std::atomic<const Backend*> cpu{supported.back().backend};
 const Backend* cuda = nullptr;
 std::string cuda_problem = "libfastanchors_cuda.so is not loaded";
 RepeatAllocation repeater = nullptr;
+Translator translator = nullptr;
 
 }  // namespace
 
@@ -90,6 +91,13 @@ void set_repeat_allocation(RepeatAllocation repeat) { repeater = repeat; }
 
 void repeat_allocation(int64_t bytes, const std::string& device) {
   if (repeater != nullptr) repeater(bytes, device);
+}
+
+void set_translator(Translator translate) { translator = translate; }
+
+void rethrow_translated() {
+  if (translator != nullptr) translator();
+  throw;
 }
 
 }  // namespace fastanchors

@@ -32,5 +32,11 @@ using RepeatAllocation = void (*)(int64_t bytes, const std::string& device);
 void set_repeat_allocation(RepeatAllocation repeat);
 void repeat_allocation(int64_t bytes, const std::string& device);
 
+// torch 2.16 turns every standard exception into a RuntimeError. The Python module's translator
+// throws the Python exception that stands for the one being handled, or else returns.
+using Translator = void (*)();
+void set_translator(Translator translate);
+[[noreturn]] void rethrow_translated();
+
 }  // namespace fastanchors
 #pragma GCC visibility pop

@@ -19,6 +19,7 @@
 
 #include <cstring>
 
+#include "ops/backends.h"
 #include "ops/call.h"
 
 #define FA_ARGUMENT(Type, name, ...) Type name = in.read<Type>(#name, "" __VA_ARGS__, false)
@@ -146,7 +147,7 @@ struct Op<function, packed> {
     return name + "(" + reader.schema() + ") -> " + results;
   }
 
-  static void run(StableIValue* stack, uint64_t, uint64_t) {
+  static void run(StableIValue* stack, uint64_t, uint64_t) try {
     Reader reader(stack, packed);
     const Arguments arguments{reader};
     reader.finish();
@@ -158,6 +159,8 @@ struct Op<function, packed> {
     } else {
       std::apply(push, function(arguments));
     }
+  } catch (...) {
+    rethrow_translated();
   }
 };
 

@@ -157,6 +157,7 @@ def test_bad_targets_raise_as_they_did(name, boxes):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("wrap", [lambda model: model, nn.Sequential], ids=["alone", "inside"])
 @families
+@pytest.mark.torchscript
 def test_scripting_names_restore(name, wrap):
     with pytest.raises(RuntimeError, match=r"restore\(model\)"):
         torch.jit.script(wrap(accelerate(detectors.build(name))))
@@ -174,6 +175,7 @@ class Boxes(nn.Module):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["faster_rcnn", "retinanet"])
 @torch.no_grad()
+@pytest.mark.torchscript
 def test_a_trace_is_the_stock_models(name):
     stock, (first, second) = Boxes(detectors.build(name)), detectors.images()
     model = accelerate(copy.deepcopy(stock))
@@ -182,6 +184,7 @@ def test_a_trace_is_the_stock_models(name):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.torchscript
 def test_a_restored_model_scripts():
     model = restore(accelerate(detectors.build("retinanet")))
     images = detectors.images()

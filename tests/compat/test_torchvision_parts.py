@@ -84,6 +84,7 @@ def test_a_table_that_a_stock_half_precision_pass_rounded():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("generator", [compat.AnchorGenerator(), compat.DefaultBoxGenerator([[2]])])
+@pytest.mark.torchscript
 def test_generators_trace_as_torchvisions_and_refuse_scripting(generator):
     images, maps = inputs((64, 64), [(4, 4)], "cpu")
     with pytest.raises(RuntimeError, match="use torchvision's class"):

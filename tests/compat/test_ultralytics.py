@@ -286,6 +286,7 @@ def test_train_and_its_checkpoints(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit")
+@pytest.mark.torchscript
 def test_export_gives_the_stock_graph(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ours, stock = pair("yolo26n")
@@ -329,6 +330,7 @@ def test_a_direct_call_in_other_precisions(device):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit")
+@pytest.mark.torchscript
 def test_a_recorded_direct_call_has_the_stock_code():
     ours = fa.accelerate(yolo("yolo26n")).model
     ours.end2end, images = True, batch(64, 64)

@@ -167,6 +167,7 @@ def test_a_mask_is_no_list_of_classes(options, mask):
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.trace` is")
 @pytest.mark.parametrize("options", [{}, {"end2end": True}, {"nm": 0}], ids=str)
+@pytest.mark.torchscript
 def test_tracing_is_refused(options):
     version = yolov5 if "nm" in options else yolov8
     with pytest.raises(RuntimeError, match="number of detections"):

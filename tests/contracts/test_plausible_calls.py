@@ -292,6 +292,7 @@ def test_box_results_can_be_rescaled_in_place():
         lambda x: detectron.clip_tiled_boxes(x.view(-1, 4) + 1, x.shape[-2:]),
     ],
 )
+@pytest.mark.torchscript
 def test_a_trace_is_right_or_refused(call):
     first, other = torch.ones(1, 12, 2, 2), torch.full((1, 12, 4, 2), 0.25)
     other[0, 0, 0, 0] = 0

@@ -1,5 +1,7 @@
 """The recipes of docs/recipes.md whose originals can run here."""
 
+from importlib.util import find_spec
+
 import pytest
 import torch
 from mmengine.structures import InstanceData
@@ -43,6 +45,8 @@ def test_the_rpns_assigner(recipes):
     assert not torch.equal(torchvisions + 1, expected)
 
 
-def test_the_page_on_mmdetection():
+def test_the_page_on_mmdetection(monkeypatch):
+    # mmengine calls this function, which Python 3.14 has dropped.
+    monkeypatch.setattr("pkgutil.find_loader", find_spec, raising=False)
     page = run_page("docs/mmdetection.md")
     assert page.result.pred_instances.bboxes.shape[1] == 4
