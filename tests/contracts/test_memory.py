@@ -78,7 +78,7 @@ def test_running_out_of_memory_raises(name):
 
 def _growth_over_many_calls():
     calls = [valid_call(scenes.seeded(seed), name) for name in raw.op_names() for seed in (0, 1)]
-    calls += [calls[0].changed(anchor_form="unknown")]
+    calls += [valid_call(scenes.seeded(0), "decode_boxes").changed(anchor_form="unknown")]
     bound = [(call.op, call.arguments) for call in calls]
 
     def repeat(count):
