@@ -1,4 +1,4 @@
-"""From a detector's head outputs to boxes: anchors, decoding, top-k and NMS."""
+"""Anchors, box decoding, NMS, RoIAlign, masks and training targets for PyTorch object detectors."""
 
 from ._marks import BACKGROUND, IGNORED
 from ._ops.assign_levels import assign_levels

@@ -29,13 +29,15 @@ class PartStatus(NamedTuple):
 
 
 def accelerate(model: Model) -> Model:
-    """Takes over a detector's anchors, matching and post-processing, with the same results.
+    """Makes a detector faster, with the same results, by taking over what lies around its layers.
 
-    ``model`` is changed in place and returned, and nothing global is patched. It is a detector of
-    a supported framework, or any module that holds one. A second call changes nothing.
+    ``model`` is a detector of torchvision, ultralytics, detectron2 or mmdetection, or any module
+    that holds one. It is changed in place and returned, and nothing global is patched. A second
+    call changes nothing, and :func:`restore` undoes the first.
 
-    A part that is customised, hooked, patched or unknown keeps its own code, now or whenever it
-    becomes so, and an :class:`AccelerationWarning` names it once. The rest is taken over.
+    Each job, such as matching, NMS or pasting masks, is a *part*. A part that is customised,
+    hooked, patched or unknown keeps its own code, now or whenever it becomes so, and an
+    :class:`AccelerationWarning` names it once. The rest is taken over.
 
     Raises:
         TypeError: nothing in the model can be taken over. It is left as it was.

@@ -16,21 +16,23 @@ CodingKind: TypeAlias = Literal["delta", "linear", "distance", "corners", "yolov
 
 @dataclass(frozen=True)
 class BoxCoding:
-    """A detector's box coding. Prefer the named constructors.
+    """The formula by which a head's four numbers, its *deltas*, turn an anchor into a box.
+
+    Most detectors have a constructor of their name, such as :meth:`torchvision`. In those, "+1
+    sizes" means ``plus_one``, and "no clamp" means that ``exp`` has no limit.
 
     Along each axis, for an anchor of centre ``c`` and size ``s``, and with
     ``u = delta * variance + mean`` for the axis's two deltas ``d0`` and ``d1``:
 
-    ========== ============================================== ==============================
-    kind       centre                                         size
-    ========== ============================================== ==============================
-    delta      ``c + u0 * s``                                 ``s * exp(u1)``
-    linear     ``c + u0 * s``                                 ``s * u1``
-    yolov3     ``c + (sigmoid(d0) - 0.5) * variance * stride`` ``s * exp(u1)``
-    yolov5     as yolov3                                      ``s * (sigmoid(d1) * variance)^2``
-    distance   corners ``c - u0 * s`` and ``c + u1 * s``
-    corners    corners ``c + u0 * s`` and ``c + u1 * s``
-    ========== ============================================== ==============================
+    | kind | centre | size |
+    | --- | --- | --- |
+    | delta | ``c + u0 * s`` | ``s * exp(u1)`` |
+    | linear | ``c + u0 * s`` | ``s * u1`` |
+    | yolov3 | ``c + (sigmoid(d0) - 0.5) * variance * stride`` | ``s * exp(u1)`` |
+    | yolov5 | as yolov3 | ``s * (sigmoid(d1) * variance)^2`` |
+
+    The other two kinds give a box's two sides directly. They are ``c - u0 * s`` and ``c + u1 * s``
+    for ``distance``, and ``c + u0 * s`` and ``c + u1 * s`` for ``corners``.
 
     Attributes:
         anchor_form: what an anchor's columns are: ``corners`` (x1, y1, x2, y2), ``centers``

@@ -25,7 +25,7 @@ class ImageDetections(NamedTuple):
 
 @storable("fastanchors")
 class Detections(NamedTuple):
-    """A batch's results, best first in each image.
+    """What :func:`detections` and :func:`proposals` return: K rows for each image, best first.
 
     Attributes:
         boxes: ``[N, K, 4 * T]`` corners, padded with 0.

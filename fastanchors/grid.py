@@ -15,7 +15,10 @@ GRID_NAMES = ("cells", "anchors_per_cell", "strides", "offsets", "form", "clip")
 
 @dataclass(frozen=True)
 class AnchorGrid:
-    """Cell anchors and how they repeat over each level. Prefer the named constructors.
+    """Says where a detector's anchors are, without holding them as a tensor.
+
+    A *cell* is one position of a feature map, and all cells of a level have the same anchors. Most
+    detectors have a constructor of their name, such as :meth:`torchvision`.
 
     The cell at row y and column x moves its anchors by ``((x + offset) * stride, (y + offset) *
     stride)``. The sum is taken in float64 and rounded once. Anchors are ordered by level, row,

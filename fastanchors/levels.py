@@ -7,9 +7,10 @@ from . import _arguments
 
 @dataclass(frozen=True)
 class LevelRule:
-    """``floor(canonical_level + log2(sqrt(area) / canonical_scale + epsilon) + shift)``.
+    """Tells :func:`roi_align` from which level of a pyramid to pool a box, by the box's area.
 
-    The result is limited to the pyramid's levels. Prefer the named constructors.
+    The level is ``floor(canonical_level + log2(sqrt(area) / canonical_scale + epsilon) + shift)``,
+    limited to the pyramid's levels. Each framework's rule has a constructor of its name.
 
     Attributes:
         canonical_scale: the side of a box that belongs to ``canonical_level``.
@@ -43,6 +44,7 @@ class LevelRule:
         return cls(finest_scale, 0, 0)
 
     def op_arguments(self) -> tuple[float, int, int | None, float, float, bool]:
+        """The attributes, checked and in order, as the raw ``roi_align`` op takes them."""
         return (
             _arguments.real(self.canonical_scale, "canonical_scale"),
             _arguments.integer(self.canonical_level, "canonical_level"),

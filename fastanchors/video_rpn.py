@@ -103,6 +103,7 @@ class VideoRPN(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws the weights from a normal distribution of deviation 0.01, and zeroes the biases."""
         for name, parameter in self.named_parameters():
             if name.endswith("bias"):
                 nn.init.zeros_(parameter)

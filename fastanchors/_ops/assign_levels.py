@@ -20,7 +20,10 @@ def assign_levels(
     plus_one: bool = False,
     frames: int | None = 1,
 ) -> Tensor:
-    """``floor(canonical_level + log2(sqrt(area) / canonical_scale + epsilon))``, within the range.
+    """The level of a feature pyramid from which each box is pooled, by the FPN paper's rule.
+
+    It is ``floor(canonical_level + log2(sqrt(area) / canonical_scale + epsilon))``, limited to the
+    range from ``min_level`` to ``max_level``.
 
     A tube's area is the mean over its frames. A negative or NaN area gets ``min_level``.
 

@@ -31,7 +31,9 @@ def match_task_aligned(
     min_size: float = 0.0,
     max_per_object: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Each object takes the anchors of the largest alignment, ``score**alpha * overlap**beta``.
+    """Training targets by task-aligned assignment, as in YOLOv8 and TOOD.
+
+    Each object takes the anchors of the largest alignment, ``score**alpha * overlap**beta``.
 
     Args:
         points: the anchors' (x, y), ``[P, 2]``, or ``[N, P, 2]`` per image.
@@ -49,8 +51,8 @@ def match_task_aligned(
         alpha: the score's exponent.
         beta: the overlap's exponent.
         min_size: a shorter side counts as this long in deciding which points are inside.
-        max_per_object: how many of its best anchors an object keeps after the clashes. It is 1
-            for a one-to-one head.
+        max_per_object: how many of its best anchors an object keeps, once each anchor has one
+            object. It is 1 for a one-to-one head.
 
     Returns:
         Each anchor's object or ``BACKGROUND``, and its class target. That is its alignment,
@@ -83,8 +85,9 @@ def match_simota(
     class_weight: float = 1.0,
     centers: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Each object takes its k cheapest anchors, where k is the sum of its ``top_k`` largest IoUs.
+    """Training targets by SimOTA, as in YOLOX and RTMDet.
 
+    Each object takes its k cheapest anchors, where k is the sum of its ``top_k`` largest IoUs.
     k is rounded down, and is at least 1. The cost is a cross-entropy over the classes, minus the
     logarithm of the IoU, plus a penalty for lying off centre. An anchor that is taken twice goes to
     the object for which it is cheapest.
@@ -127,7 +130,7 @@ def match_atss(
 
     An object's candidates are the ``top_k`` anchors of each level whose centres are nearest to its
     own. It takes those that have their centre inside it, and an IoU of at least the candidates'
-    mean plus their standard deviation. The largest IoU wins a clash.
+    mean plus their standard deviation. An anchor that is taken twice goes to the larger IoU.
 
     Args:
         anchors: corners, ``[P, 4]``, or ``[N, P, 4]`` per image.
@@ -163,7 +166,8 @@ def match_fcos(
         boxes: the objects' corners, ``[G, 4]`` or ``[N, G, 4]``.
         radius: a point is less than so many strides from the centre, along x and along y.
             ``math.inf`` admits the whole box.
-        areas: ``[G]`` or ``[N, G]``. The smallest wins a clash. By default the boxes' own.
+        areas: ``[G]`` or ``[N, G]``. A point that is taken twice goes to the smaller area. By
+            default the boxes' own.
 
     Returns:
         Each point's object or ``BACKGROUND``, and its centreness in that object, or 0.

@@ -49,7 +49,9 @@ def detections(
     feature_sizes: Sequence[_arguments.Size] | None = None,
     frames: int | None = None,
 ) -> Detections:
-    """Scores, selects, decodes and suppresses a whole batch. No input is copied.
+    """Turns a batch's raw head outputs into its final boxes, scores and labels.
+
+    It scores, selects, decodes and runs NMS in one call, and copies no input.
 
     A candidate is an (anchor, class) pair. The steps run in the order of the arguments from
     ``best_class`` to ``max_output``. Candidates rank by score, or by logit under a sigmoid without

@@ -21,10 +21,10 @@ def grid_anchors(
     dtype: torch.dtype = torch.float32,
     device: _arguments.Device = None,
 ) -> Tensor:
-    """Every level's anchors, joined: ``[P, T * columns]`` in the grid's form.
+    """A grid's anchors as one tensor, level after level: ``[P, T * columns]`` in the grid's form.
 
     Args:
-        grid: the convention.
+        grid: where the anchors are.
         feature_sizes: each level's (height, width); by default the grid's own.
         anchor_major: order a level by place in the cell, row, column (NVIDIA's SSD, YOLOv5),
             instead of row, column, place.

@@ -21,7 +21,7 @@ def match_anchors(
     plus_one: bool = False,
     frames: int | None = 1,
 ) -> tuple[Tensor, Tensor]:
-    """Each anchor's ground-truth box, in memory linear in anchors plus boxes.
+    """Matches each anchor to a ground-truth box by IoU, without building the matrix of IoUs.
 
     An anchor's best box is the one of the largest IoU, and the first of equals. An empty or
     non-finite box counts as absent, so rows of 0 or NaN can pad a batch. A non-finite anchor, like
@@ -36,8 +36,9 @@ def match_anchors(
         force: what matches whatever the thresholds say. ``low_quality`` is torchvision's rule:
             every anchor that reaches some box's best IoU, if that is above 0, keeps its own best
             box. ``best_anchor`` is SSD's: each box takes its best anchor (the first of equals),
-            and the later box wins a clash. ``all_best_anchors`` is mmdetection's: the same, but a
-            box takes every anchor that reaches its best IoU, if that is above 0.
+            and of two that want one anchor the later gets it. ``all_best_anchors`` is
+            mmdetection's: the same, but a box takes every anchor that reaches its best IoU, if that
+            is above 0.
         min_force_iou: a box whose best IoU is below this forces nothing.
         plus_one: the legacy rule that a side is ``x2 - x1 + 1``.
         frames: T, for tubes.

@@ -19,8 +19,9 @@ def prototype_masks(
     letterbox: bool = False,
     threshold: float | None = None,
 ) -> Tensor:
-    """``sigmoid(resize(coefficients @ prototypes))`` inside each box, and 0 outside.
+    """Instance masks from a head's prototypes and each detection's coefficients, as in YOLO.
 
+    A mask is ``sigmoid(resize(coefficients @ prototypes))`` inside its box, and 0 outside.
     The resizing is bilinear. Pixel (y, x) is inside if ``x1 <= x < x2`` and ``y1 <= y < y2``.
     Probabilities are differentiable.
 

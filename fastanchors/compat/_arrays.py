@@ -13,7 +13,8 @@ from torch import Tensor
 
 from fastanchors._arguments import check_format
 
-Array: TypeAlias = Any  # a Tensor or a numpy.ndarray
+Array: TypeAlias = Any
+"""A Tensor or a numpy.ndarray."""
 
 
 def library(array: Array) -> Any:

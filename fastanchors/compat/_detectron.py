@@ -275,14 +275,15 @@ class ProposalLayer(nn.Module):
         self.nms_thresh = nms_thresh
         self.min_size = min_size
 
-    def size_test(self, im_info: Tensor) -> tuple[Tensor, float]:
-        """The engine's ``image_sizes`` and ``min_size``."""
+    def _size_test(self, im_info: Tensor) -> tuple[Tensor, float]:
+        """The ``image_sizes`` and ``min_size`` of ``fastanchors.proposals``."""
         raise NotImplementedError
 
     def forward(self, scores: Array, deltas: Array, im_info: Array) -> tuple[Array, Array]:
-        """Top-k, decoding, clipping, the size and centre tests, NMS and the cut, for each image.
+        """Each image's proposals, after top-k, decoding, clipping, the box tests and NMS.
 
-        A limit of 0 or less is none. An ``nms_thresh`` of 0 or less skips NMS and the cut.
+        A limit of 0 or less is none. An ``nms_thresh`` of 0 or less skips NMS and
+        ``post_nms_top_n``.
 
         Args:
             scores: ``[N, A, H, W]``.
@@ -305,7 +306,7 @@ class ProposalLayer(nn.Module):
         if not isinstance(im_info, Tensor):
             for row in im_info:
                 refuse_shape(row, "im_info")
-        image_sizes, min_size = self.size_test(info)
+        image_sizes, min_size = self._size_test(info)
         threshold = cap = None
         if not self.nms_thresh <= 0:
             dtype = working_dtype(objectness, shifts)

@@ -62,11 +62,11 @@ class Loss(nn.Module):
         self.encode_target = encode_target
         self.variance = [0.1, 0.2]
 
-    def box_loss(self, loc_data: Tensor, positives: Positives) -> Tensor:
+    def _box_loss(self, loc_data: Tensor, positives: Positives) -> Tensor:
         wanted = encode(positives.objects[:, :4], positives.priors, self.variance)
         return regression_loss(loc_data, positives.places, wanted)
 
-    def class_loss(self, conf_data: Tensor, positives: Positives, classes: Tensor) -> Tensor:
+    def _class_loss(self, conf_data: Tensor, positives: Positives, classes: Tensor) -> Tensor:
         """Cross entropy of the positives and of each image's hardest negatives, per positive."""
         if conf_data.shape[-1] != self.num_classes:
             raise ValueError(

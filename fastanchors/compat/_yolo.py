@@ -12,7 +12,8 @@ from fastanchors.engine import Activation
 from ._shared import output_limit
 
 Prediction: TypeAlias = Tensor | Sequence[Tensor]
-Classes: TypeAlias = Any  # one class number, a collection or a tensor of them, or None
+Classes: TypeAlias = Any
+"""One class number, a collection or a tensor of them, or None."""
 
 MAX_NMS = 30000  # so many of an image's best candidates go into NMS
 

@@ -94,7 +94,7 @@ def _frames(rows: Array) -> int:
 
 
 class GenerateProposals(_detectron.ProposalLayer):
-    """The fork's ``GenerateProposalsOp``, for cell ``anchors`` at stride ``1 / spatial_scale``.
+    """The original's ``GenerateProposalsOp``, for cell ``anchors`` at stride ``1 / spatial_scale``.
 
     A tube stays if ``x2 - x1 + 1 >= min_size * scale`` in every frame, and the same for y.
     """
@@ -114,5 +114,5 @@ class GenerateProposals(_detectron.ProposalLayer):
             anchors, spatial_scale, coding, pre_nms_top_n, post_nms_top_n, nms_thresh, min_size
         )
 
-    def size_test(self, im_info: Tensor) -> tuple[Tensor, float]:
+    def _size_test(self, im_info: Tensor) -> tuple[Tensor, float]:
         return im_info, self.min_size

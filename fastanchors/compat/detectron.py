@@ -77,7 +77,7 @@ class GenerateProposals(_detectron.ProposalLayer):
             anchors, spatial_scale, coding, pre_nms_top_n, post_nms_top_n, nms_thresh, min_size
         )
 
-    def size_test(self, im_info: Tensor) -> tuple[Tensor, float]:
+    def _size_test(self, im_info: Tensor) -> tuple[Tensor, float]:
         if self.min_size <= 1:
             return im_info[:, :2], 1.0
         # Solved for the side, the test is x2 - x1 + 1 >= (min_size - 1) * scale + 1.

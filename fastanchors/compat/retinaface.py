@@ -73,10 +73,12 @@ class PriorBox:
 
     @property
     def feature_maps(self) -> list[list[int]]:
+        """Each level's height and width, in cells."""
         sizes = self._grid().flat_sizes()
         return [sizes[start : start + 2] for start in range(0, len(sizes), 2)]
 
     def forward(self) -> Tensor:
+        """The priors, on torch's default device."""
         return fastanchors.grid_anchors(self._grid(), device=default_device())
 
     def __call__(self) -> Tensor:
@@ -116,8 +118,8 @@ class MultiBoxLoss(_multibox.Loss):
             positives.objects[marked, 4:14], positives.priors[marked], self.variance
         )
         return (
-            self.box_loss(loc_data, positives),
-            self.class_loss(conf_data, positives, torch.ones_like(positives.places)),
+            self._box_loss(loc_data, positives),
+            self._class_loss(conf_data, positives, torch.ones_like(positives.places)),
             _multibox.regression_loss(landm_data, positives.places[marked], points),
         )
 

@@ -67,6 +67,7 @@ class PriorBox:
         self.version = cfg.get("name")
 
     def forward(self) -> Tensor:
+        """The priors, on torch's default device."""
         return _ssd_priors(self, self.image_size, default_device())
 
     def __call__(self) -> Tensor:
@@ -117,6 +118,7 @@ class SSDAnchors(nn.Module):
         self.register_buffer("_placement", torch.empty(0), persistent=False)
 
     def forward(self) -> Tensor:
+        """The priors: ``[P, 4]`` (cx, cy, w, h), in fractions of the image."""
         priors = _ssd_priors(self, self.img_size, self._placement.device)
         if not self.transposed:
             return priors
@@ -224,7 +226,7 @@ class MultiBoxLoss(_multibox.Loss):
             matches.view(-1)[positives.places[~labelled]] = fastanchors.BACKGROUND
             positives = _multibox.Positives.of(matches, priors, objects)
         classes = positives.objects[:, 4] + 1
-        return self.box_loss(loc_data, positives), self.class_loss(conf_data, positives, classes)
+        return self._box_loss(loc_data, positives), self._class_loss(conf_data, positives, classes)
 
 
 def match(

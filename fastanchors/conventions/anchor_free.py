@@ -39,7 +39,7 @@ def distance_coding(
 def decoded_coding(
     cls: "type[BoxCoding]", form: Literal["corners", "centers"] = "corners"
 ) -> "BoxCoding":
-    """For the engine: the head's values are boxes already, and there are no anchors."""
+    """For :func:`detections`, when the head's values are boxes already and there are no anchors."""
     if form not in ("corners", "centers"):
         raise ValueError(f"form must be 'corners' or 'centers', got {form!r}")
     return cls("none", ONES, "corners" if form == "corners" else "linear")

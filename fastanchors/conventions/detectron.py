@@ -31,7 +31,7 @@ def py_faster_rcnn_grid(
     ratios: Sequence[float] = (0.5, 1, 2),
     base_size: float = 16,
 ) -> "AnchorGrid":
-    """py-faster-rcnn's one level."""
+    """py-faster-rcnn's ``generate_anchors``, on its one level. Ratios are height over width."""
     cell = _py_faster_rcnn_cell(
         per_level.positive_number(base_size, "base_size"),
         per_level.positive(scales, "scales"),

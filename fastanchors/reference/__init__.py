@@ -1,4 +1,4 @@
-"""The public functions again, in plain PyTorch: slow, obvious, and the oracle of the tests.
+"""The public functions again, in plain PyTorch: slow, easy to read, and what tests expect.
 
 Each has the signature and the contract of its namesake. None calls the compiled ops, and none
 checks its arguments. The ops also take their higher and forward-mode derivatives from these steps.

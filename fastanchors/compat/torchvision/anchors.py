@@ -28,6 +28,7 @@ class AnchorGenerator(_Unscriptable, anchor_utils.AnchorGenerator):
     """torchvision's ``AnchorGenerator``, but half-precision features get float32 anchors."""
 
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
+        """For each image, the ``[P, 4]`` corners of all levels, in pixels."""
         if is_exporting() or is_learnt(self.cell_anchors):
             return super().forward(image_list, feature_maps)
         return _per_image(corner_anchors(self, image_list, feature_maps), image_list)
@@ -37,6 +38,7 @@ class DefaultBoxGenerator(_Unscriptable, anchor_utils.DefaultBoxGenerator):
     """torchvision's ``DefaultBoxGenerator``, but half-precision features get float32 boxes."""
 
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
+        """For each image, the ``[P, 4]`` corners of all levels, in pixels."""
         if is_exporting() or is_learnt(self._wh_pairs):
             return super().forward(image_list, feature_maps)
         return _per_image(default_boxes(self, image_list, feature_maps), image_list)

@@ -46,7 +46,7 @@ class PaddedResults(NamedTuple):
 
 
 class Padded(nn.Module):
-    """An accelerated detector in eval mode that gives :class:`PaddedResults`.
+    """Wraps an accelerated detector in eval mode, so that it gives :class:`PaddedResults`.
 
     A call neither waits for the GPU nor copies from the host, so a CUDA graph can hold it.
 
@@ -60,6 +60,7 @@ class Padded(nn.Module):
         self.training = model.training
 
     def forward(self, images: Sequence[Tensor]) -> PaddedResults:
+        """Detects in ``[C, H, W]`` images with values in [0, 1], which may differ in size."""
         model = self.model
         if not hasattr(model, "padded_results"):
             raise TypeError(f"model must be an accelerated detector, got a {type(model).__name__}")
