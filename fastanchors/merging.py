@@ -4,12 +4,15 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from torch import Tensor
 
+from ._registration import storable
+
 BoxRule: TypeAlias = Literal["mean", "enclosing", "leader"]
 ScoreRule: TypeAlias = Literal[
     "leader", "mean", "area_mean", "overlap_mean", "power_mean", "quasi_sum", "tempered_mean"
 ]
 
 
+@storable("fastanchors")
 class MergedBoxes(NamedTuple):
     """A row for each leader, in the leaders' order. For a batch, each field has N in front.
 
