@@ -1,5 +1,7 @@
 #include "core/assigners.h"
 
+#include <cfloat>
+
 #include "ops/coding.h"
 
 namespace fastanchors {
@@ -200,7 +202,8 @@ Results match_fcos(const FcosArguments& given) {
   return batch.run(call, AssignerRule::Fcos, [&](auto& params) {
     params.points = batch.shared(points, 4);
     params.ranges = batch.shared(ranges, 2);
-    params.radius = given.radius == INFINITY ? INFINITY : setting(given.radius, "radius");
+    // An AOTInductor package passes the largest double for infinity.
+    params.radius = given.radius >= DBL_MAX ? INFINITY : setting(given.radius, "radius");
     if (!areas) return;
     batch.expect(*areas, {params.num_boxes});
     params.overrides = areas->column();

@@ -1,13 +1,16 @@
 """torch.export saves and loads every public op, and each kind of result."""
 
+import pytest
 import torch
 from torch.utils._pytree import tree_structure, treespec_dumps
 
 import fastanchors
 from fastanchors.compat import torchvision
+from fastanchors.export import aotinductor
 from fastanchors.video_rpn import VideoRPN
 
-from ..support import scenes
+from ..fuzz.calls import valid_call
+from ..support import raw, scenes
 from ..support.exporting import Function, RawCalls, free_sizes, public_calls, saved_and_loaded
 from ..support.layouts import map_tensors, needing_grad
 from ..support.parity import assert_identical
@@ -18,6 +21,19 @@ def test_every_op():
     module = RawCalls(public_calls(1), torch.device("cpu"))
     program = saved_and_loaded(module, (module.inputs,)).module()
     assert_identical(program(module.inputs), module(module.inputs))
+
+
+@pytest.mark.parametrize("name", [name for name in raw.op_names() if not name.startswith("_")])
+def test_a_call_that_is_restated_for_aotinductor_gives_the_same(name):
+    """On more calls than tests/deployment has the time to compile."""
+    for seed in range(40):
+        call = valid_call(scenes.seeded(seed), name)
+        if call.op in aotinductor.SUBSTITUTES:
+            restated = aotinductor.SUBSTITUTES[call.op](**call.arguments)
+        else:
+            args, kwargs = aotinductor.passable(call.op, call.arguments)
+            restated = call.op(*args, **kwargs)
+        assert_identical(restated, call(), f"seed {seed}")
 
 
 def test_sizes_stay_dynamic_when_the_inputs_need_gradients():

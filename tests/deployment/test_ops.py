@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import fastanchors
-from fastanchors import LateFactors
+from fastanchors import LateFactors, SoftNMS
 
 from ..contracts.test_stored_formats import FORMAT_1, stored
 from ..contracts.test_tracing import CODING, GRID, PROGRAMS, SHAPES, head_outputs
@@ -41,6 +41,7 @@ def restated_calls(images, scores, deltas):
         "an ending": detect(
             factors=[level[:, ::3] for level in scores], ending=LateFactors(), top_k=20
         ),
+        "a soft ending": detect(ending=SoftNMS("gaussian"), top_k=20, max_per_group=4),
         "a fixed size": fastanchors.ssd_priors(300, maps, *lists, device=device),
         "a free size": fastanchors.ssd_priors(images.shape[-2:], maps, *lists, device=device),
         "another device": fastanchors.grid_anchors(GRID, maps, device="cpu"),
