@@ -18,6 +18,7 @@ from ._ops.ssd_priors import ssd_priors, ssd_sizes
 from ._ops.topk_per_level import topk_per_level
 from ._takeover import AccelerationWarning
 from .acceleration import PartStatus, accelerate, acceleration_report, restore
+from .angles import AngleCoding
 from .build import BuildInfo, build_info, cmake_prefix_path
 from .coding import BoxCoding
 from .endings import LateFactors, SoftNMS
@@ -37,6 +38,7 @@ __all__ = [
     "IGNORED",
     "AccelerationWarning",
     "AnchorGrid",
+    "AngleCoding",
     "BoxCoding",
     "BuildInfo",
     "Detections",

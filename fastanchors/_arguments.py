@@ -18,9 +18,9 @@ Device: TypeAlias = torch.device | str | int | None
 Size: TypeAlias = int | Sequence[int]
 ImageSizes: TypeAlias = Tensor | Sequence[float] | Sequence[Sequence[float]]
 
-FORM_COLUMNS = {"corners": 4, "centers": 4, "points": 2, "strided": 6, "none": 0}
+FORM_COLUMNS = {"corners": 4, "centers": 4, "points": 2, "strided": 6, "rotated": 5, "none": 0}
 
-_FORMATS = {"corners": "XYXY", "centers": "CXCYWH"}
+_FORMATS = {"corners": "XYXY", "centers": "CXCYWH", "rotated": "CXCYWHR"}
 _CPU = torch.device("cpu")
 _LISTS = (list, tuple)
 _INTEGERS = (int, torch.SymInt)

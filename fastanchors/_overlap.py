@@ -30,11 +30,7 @@ def rows(value: Any, name: str, frames: Any, rotation: Any) -> Tensor:
     if rotation is None:
         return _arguments.boxes(value, name, frames)
     if type(value) is not Tensor:
-        _arguments.check_format(_arguments.tensor(value, name), name, "CXCYWHR")
-        if hasattr(value, "canvas_size") and rotation != "ccw_degrees":
-            raise ValueError(
-                f"rotation must be 'ccw_degrees' for torchvision's BoundingBoxes, got {rotation!r}"
-            )
+        check_format(_arguments.tensor(value, name), name, rotation)
     if _arguments.frame_count(frames) != 1:
         raise ValueError(f"frames must be 1 with rotation, got {frames}")
     shape = value.shape
@@ -45,6 +41,15 @@ def rows(value: Any, name: str, frames: Any, rotation: Any) -> Tensor:
             f"{name} must have rows of (cx, cy, w, h, angle) with rotation, got shape {list(shape)}"
         )
     return value
+
+
+def check_format(value: Tensor, name: str, rotation: str) -> None:
+    """torchvision's ``BoundingBoxes`` say what their columns are, and have one kind of angle."""
+    _arguments.check_format(value, name, "rotated")
+    if hasattr(value, "canvas_size") and rotation != "ccw_degrees":
+        raise ValueError(
+            f"rotation must be 'ccw_degrees' for torchvision's BoundingBoxes, got {rotation!r}"
+        )
 
 
 def _one_of(value: Any, options: tuple[str, ...], name: str) -> str:

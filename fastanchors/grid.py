@@ -52,7 +52,8 @@ class AnchorGrid:
         columns = FORM_COLUMNS.get(self.form, 0)
         if columns == 0:
             raise ValueError(
-                f"form must be 'corners', 'centers', 'points' or 'strided', got {self.form!r}"
+                "form must be 'corners', 'centers', 'points', 'strided' or 'rotated', got "
+                f"{self.form!r}"
             )
         cells = tuple([_cell_rows(level) for level in _arguments.sequence(self.cells, "cells")])
         widths = sorted({len(row) for level in cells for row in level})
@@ -109,8 +110,10 @@ class AnchorGrid:
     py_faster_rcnn = classmethod(conventions.detectron.py_faster_rcnn_grid)
     detectron = classmethod(conventions.detectron.detectron_grid)
     detectron2 = classmethod(conventions.detectron.detectron2_grid)
+    detectron2_rotated = classmethod(conventions.detectron.detectron2_rotated_grid)
     mmdetection = classmethod(conventions.mmdetection.mmdetection_grid)
     mmdetection_ssd = classmethod(conventions.mmdetection.mmdetection_ssd_grid)
+    mmrotate = classmethod(conventions.mmrotate.mmrotate_grid)
     efficientdet = classmethod(conventions.efficientdet.efficientdet_grid)
     yolo = classmethod(conventions.yolo.yolo_grid)
     points = classmethod(conventions.anchor_free.points_grid)

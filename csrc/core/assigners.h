@@ -6,7 +6,7 @@
 
 namespace fastanchors {
 
-enum class AssignerRule : int32_t { Ultralytics, Tood, Yolox, Rtmdet, Atss, Fcos };
+enum class AssignerRule : int32_t { Ultralytics, Tood, Yolox, Rtmdet, Atss, Fcos, Oriented };
 
 // A warp holds an object's best anchors, one in each lane.
 constexpr int kMaxPicks = 32;
@@ -43,8 +43,9 @@ struct AssignerParams {
   Exponent<Real> alpha, beta;
   Real min_size, radius, iou_weight, class_weight;
   int32_t num_levels, level_starts[kMaxAssignerLevels + 1];
-  int64_t* matches;  // [images, num_anchors]
-  Real* targets;     // [images, num_anchors]
+  int64_t* matches;   // [images, num_anchors]
+  Real* targets;      // [images, num_anchors]
+  Rotation rotation;  // of `anchor_boxes` and `boxes`, under the Oriented rule
 };
 
 }  // namespace fastanchors

@@ -5,25 +5,28 @@
 #include "core/runtime.h"
 
 // Every kernel, with the struct of its parameters. Those are already checked; any size may be 0.
-#define FA_KERNELS(X)                            \
-  X(assign_levels, AssignLevelsParams)           \
-  X(box_iou, BoxIouParams)                       \
-  X(decode_boxes, CoderParams)                   \
-  X(decode_boxes_backward, CoderBackwardParams)  \
-  X(decode_points, CoderParams)                  \
-  X(decode_points_backward, CoderBackwardParams) \
-  X(detections, DetectionsParams)                \
-  X(encode_boxes, CoderParams)                   \
-  X(grid_anchors, GridAnchorsParams)             \
-  X(match_anchors, MatchAnchorsParams)           \
-  X(match_by_cost, AssignerParams)               \
-  X(merge_boxes, MergeBoxesParams)               \
-  X(nms, NmsParams)                              \
-  X(paste_masks, PasteMasksParams)               \
-  X(prototype_masks, PrototypeMasksParams)       \
-  X(roi_align, RoiAlignParams)                   \
-  X(roi_align_backward, RoiAlignBackwardParams)  \
-  X(soft_nms, SoftNmsParams)                     \
+#define FA_KERNELS(X)                                          \
+  X(assign_levels, AssignLevelsParams)                         \
+  X(box_iou, BoxIouParams)                                     \
+  X(decode_boxes, CoderParams)                                 \
+  X(decode_boxes_backward, CoderBackwardParams)                \
+  X(decode_points, CoderParams)                                \
+  X(decode_points_backward, CoderBackwardParams)               \
+  X(decode_rotated_boxes, RotatedCoderParams)                  \
+  X(decode_rotated_boxes_backward, RotatedCoderBackwardParams) \
+  X(detections, DetectionsParams)                              \
+  X(encode_boxes, CoderParams)                                 \
+  X(encode_rotated_boxes, RotatedCoderParams)                  \
+  X(grid_anchors, GridAnchorsParams)                           \
+  X(match_anchors, MatchAnchorsParams)                         \
+  X(match_by_cost, AssignerParams)                             \
+  X(merge_boxes, MergeBoxesParams)                             \
+  X(nms, NmsParams)                                            \
+  X(paste_masks, PasteMasksParams)                             \
+  X(prototype_masks, PrototypeMasksParams)                     \
+  X(roi_align, RoiAlignParams)                                 \
+  X(roi_align_backward, RoiAlignBackwardParams)                \
+  X(soft_nms, SoftNmsParams)                                   \
   X(topk_per_level, TopkPerLevelParams)
 
 namespace fastanchors {

@@ -25,23 +25,17 @@ FA_INLINE V if_within(V value, ScalarOf<V> low, ScalarOf<V> high, V grad) {
   return ((value >= low) & (value <= high)) ? grad : V{};
 }
 
+// For the kinds that move a centre and scale a size.
 template <class V>
-FA_INLINE AxisGradient<V> decode_axis_backward(const Coding<ScalarOf<V>>& coding, int axis,
-                                               const Pair<V>& deltas, const Extent<V>& anchor,
-                                               const Pair<V>& grad) {
+FA_INLINE AxisGradient<V> center_and_size_backward(const Coding<ScalarOf<V>>& coding, int axis,
+                                                   const Pair<V>& deltas, const Extent<V>& anchor,
+                                                   V grad_center, V grad_size) {
   using Real = ScalarOf<V>;
   const Real variance0 = coding.variances[axis], variance1 = coding.variances[axis + 2];
   const V scaled0 = scaled_delta(coding, axis, deltas.first);
   const V scaled1 = scaled_delta(coding, axis + 2, deltas.second);
-  const V grad_center = grad.first + grad.second;
-  if (coding.kind == CodingKind::Distance) {
-    return {{-grad.first * anchor.size * variance0, grad.second * anchor.size * variance1},
-            {grad_center, grad.second * scaled1 - grad.first * scaled0, V{}}};
-  }
-
   const V shift = center_shift(coding, axis, deltas.first, anchor);
   const V grad_shift = if_within(shift, -coding.max_shift, coding.max_shift, grad_center);
-  const V grad_size = Real(0.5) * (grad.second - grad.first);
   const V ratio = size_ratio(coding, axis, deltas.second);
   AxisGradient<V> result{{V{}, V{}}, {grad_center, grad_size * ratio, V{}}};
 
@@ -63,6 +57,22 @@ FA_INLINE AxisGradient<V> decode_axis_backward(const Coding<ScalarOf<V>>& coding
   }
   result.deltas.second = grad_size * anchor.size * slope;
   return result;
+}
+
+template <class V>
+FA_INLINE AxisGradient<V> decode_axis_backward(const Coding<ScalarOf<V>>& coding, int axis,
+                                               const Pair<V>& deltas, const Extent<V>& anchor,
+                                               const Pair<V>& grad) {
+  const V grad_center = grad.first + grad.second;
+  if (coding.kind != CodingKind::Distance) {
+    const V grad_size = ScalarOf<V>(0.5) * (grad.second - grad.first);
+    return center_and_size_backward(coding, axis, deltas, anchor, grad_center, grad_size);
+  }
+  const V scaled0 = scaled_delta(coding, axis, deltas.first);
+  const V scaled1 = scaled_delta(coding, axis + 2, deltas.second);
+  return {{-grad.first * anchor.size * coding.variances[axis],
+           grad.second * anchor.size * coding.variances[axis + 2]},
+          {grad_center, grad.second * scaled1 - grad.first * scaled0, V{}}};
 }
 
 // `put(i, value)` takes the gradient of the anchor's column i.

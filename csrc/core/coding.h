@@ -54,7 +54,9 @@ FA_INLINE Extent<V> anchor_extent(const Coding<ScalarOf<V>>& coding, int axis, C
   const V first = column(axis);
   if (coding.form == AnchorForm::Points) return {first, one, one};
   const V second = column(axis + 2);
-  if (coding.form == AnchorForm::Centers) return {first, second, one};
+  if (coding.form == AnchorForm::Centers || coding.form == AnchorForm::Rotated) {
+    return {first, second, one};
+  }
   if (coding.form == AnchorForm::Strided) return {first, second, column(axis + 4)};
   const V size = side(first, second, coding.plus);
   return {first + ScalarOf<V>(0.5) * size, size, one};
@@ -81,6 +83,14 @@ FA_INLINE V center_shift(const Coding<ScalarOf<V>>& coding, int axis, V delta,
   return ((sigmoid(delta) - ScalarOf<V>(0.5)) * coding.variances[axis]) * anchor.stride;
 }
 
+template <class V>
+FA_INLINE V limited_shift(const Coding<ScalarOf<V>>& coding, int axis, V delta,
+                          const Extent<V>& anchor) {
+  const V shift = center_shift(coding, axis, delta, anchor);
+  const bool limited = coding.max_shift < infinity<ScalarOf<V>>();
+  return limited ? clamp(shift, -coding.max_shift, coding.max_shift) : shift;
+}
+
 // The box's size over the anchor's.
 template <class V>
 FA_INLINE V size_ratio(const Coding<ScalarOf<V>>& coding, int axis, V delta) {
@@ -101,11 +111,7 @@ FA_INLINE Pair<V> decode_axis(const Coding<ScalarOf<V>>& coding, int axis, const
             (anchor.center + scaled_delta(coding, axis + 2, deltas.second) * anchor.size) +
                 coding.corner_offset};
   }
-  V shift = center_shift(coding, axis, deltas.first, anchor);
-  if (coding.max_shift < infinity<ScalarOf<V>>()) {
-    shift = clamp(shift, -coding.max_shift, coding.max_shift);
-  }
-  const V center = shift + anchor.center;
+  const V center = limited_shift(coding, axis, deltas.first, anchor) + anchor.center;
   const V half = ScalarOf<V>(0.5) * (size_ratio(coding, axis, deltas.second) * anchor.size);
   return {center - half, (center + half) + coding.corner_offset};
 }
@@ -128,6 +134,13 @@ FA_INLINE V decode_point(const Coding<ScalarOf<V>>& coding, int axis, V delta,
   return scaled_delta(coding, axis, delta) * anchor.size + anchor.center;
 }
 
+// The inverse of scaled_delta, for an axis's two values.
+template <class V>
+FA_INLINE Pair<V> unscaled(const Coding<ScalarOf<V>>& coding, int axis, const Pair<V>& scaled) {
+  return {(scaled.first - coding.means[axis]) / coding.variances[axis],
+          (scaled.second - coding.means[axis + 2]) / coding.variances[axis + 2]};
+}
+
 // For the Delta, Linear and Distance kinds.
 template <class V>
 FA_INLINE Pair<V> encode_axis(const Coding<ScalarOf<V>>& coding, int axis, V low, V high,
@@ -145,8 +158,7 @@ FA_INLINE Pair<V> encode_axis(const Coding<ScalarOf<V>>& coding, int axis, V low
     scaled = {(center - anchor.center) / anchor.size,
               coding.kind == CodingKind::Linear ? ratio : logarithm(ratio)};
   }
-  return {(scaled.first - coding.means[axis]) / coding.variances[axis],
-          (scaled.second - coding.means[axis + 2]) / coding.variances[axis + 2]};
+  return unscaled(coding, axis, scaled);
 }
 
 // The four deltas, in the head's order.

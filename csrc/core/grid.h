@@ -12,6 +12,7 @@ enum class AnchorForm : int32_t {
   Corners,  // x1, y1, x2, y2
   Centers,  // cx, cy, w, h
   Strided,  // cx, cy, w, h, stride x, stride y
+  Rotated,  // cx, cy, w, h, angle
 };
 
 constexpr int kMaxFormColumns = 6;
@@ -20,6 +21,7 @@ constexpr int kMaxLevels = 16;
 FA_INLINE int form_columns(AnchorForm form) {
   if (form == AnchorForm::None) return 0;
   if (form == AnchorForm::Points) return 2;
+  if (form == AnchorForm::Rotated) return 5;
   return form == AnchorForm::Strided ? 6 : 4;
 }
 

@@ -12,6 +12,9 @@
 #define FA_INLINE inline __attribute__((always_inline))
 #endif
 
+// For a lambda that is the body of a hot loop.
+#define FA_LAMBDA __attribute__((always_inline))
+
 namespace fastanchors {
 
 // Specialised here for scalars and in cpu/common/simd.h for vectors.

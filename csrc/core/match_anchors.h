@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/geometry/upright.h"
+#include "core/geometry/overlap.h"
 
 namespace fastanchors {
 
@@ -24,8 +24,8 @@ constexpr int64_t kIgnored = -2;
 template <class Real>
 struct MatchAnchorsParams {
   int64_t images, num_anchors, num_boxes;
-  Upright<Real> geometry;
-  RowView anchors, boxes;  // corners
+  AnyOverlap<Real> geometry;  // its measure is IoU
+  RowView anchors, boxes;
   Real high, low;
   Forcing forcing;
   Real min_force_iou;  // a box whose best IoU is below this forces nothing

@@ -70,6 +70,25 @@ void fill_rows(const Grid& grid, const GridLevel level, Range rows, Scratch<Real
   }
 }
 
+// Rotated anchors have an odd number of columns, so no blend fits them. Each row is a copy of the
+// one above, with its own y.
+template <class Real>
+void fill_rotated_rows(const Grid& grid, const GridLevel level, Range rows, Real* out) {
+  const int64_t width = 5 * int64_t(grid.frames);
+  const int64_t cell = level.shape.slots * width, length = level.shape.width * cell;
+  Real* row = out + level.shape.first * width + rows.begin * length;
+  fill_axis<0>(grid, level, {0, level.shape.width}, cell, row);
+  for (int64_t y = rows.begin; y < rows.end; ++y, row += length) {
+    if (y > rows.begin) std::copy_n(row - length, length, row);
+    fill_axis<1>(grid, level, {y, y + 1}, cell, row);
+    for (int64_t at = 0; at < cell; at += 5) {
+      const Real center = row[at + 1], height = row[at + 3];
+      for (int64_t to = at + cell; to < length; to += cell) row[to + 1] = center;
+      for (int64_t to = at + cell; y == rows.begin && to < length; to += cell) row[to + 3] = height;
+    }
+  }
+}
+
 }  // namespace
 
 template <class Real>
@@ -82,7 +101,12 @@ void grid_anchors(const GridAnchorsParams<Real>& params, Runtime& runtime) {
     for (int i = 0; i < grid.num_levels; ++i) {
       const GridLevel& level = grid.levels[i];
       const Range rows = Range::share(level.shape.height, task, tasks);
-      if (rows.size() > 0 && level.shape.width > 0) fill_rows(grid, level, rows, spare, params.out);
+      if (rows.size() == 0 || level.shape.width == 0) continue;
+      if (grid.form == AnchorForm::Rotated) {
+        fill_rotated_rows(grid, level, rows, params.out);
+      } else {
+        fill_rows(grid, level, rows, spare, params.out);
+      }
     }
   });
 }

@@ -215,10 +215,18 @@ class ImageMatcher {
 template <class Real>
 void match_anchors(const MatchAnchorsParams<Real>& params, Runtime& runtime) {
   if (params.num_anchors == 0) return;
-  const double per_image = double(params.num_anchors) * (2 + 0.02 * double(params.num_boxes));
+  const AnyOverlap<Real>& geometry = params.geometry;
+  const double per_image = double(params.num_anchors) * (2 + 0.02 * double(params.num_boxes)) *
+                           (geometry.is_rotated() ? 4 : 1);
   const int64_t threads = threads_for(runtime, per_image * double(params.images));
   run_tasks(runtime, threads, params.images, [&](int64_t image) {
-    ImageMatcher(params, params.geometry, image, runtime).run(params.images == 1 ? threads : 1);
+    const int64_t tasks = params.images == 1 ? threads : 1;
+    if (geometry.is_rotated()) {
+      const RotatedHulls<Real> hulls{geometry.upright(), geometry.rotation};
+      ImageMatcher(params, hulls, image, runtime).run(tasks);
+    } else {
+      ImageMatcher(params, geometry.upright(), image, runtime).run(tasks);
+    }
   });
 }
 

@@ -23,7 +23,7 @@ struct MatchPlan {
   MatchAnchorsParams<Real> params;
   typename Upright<Real>::Pruning pruning;
   // These are [images, boxes].
-  AlignedBox<Real>* frames{};
+  AlignedBox<Real>* quads{};
   AlignedBox<Real>* footprints{};
   AtomicBits<Real>* best_ious{};  // whose bits order as they do; null without forcing
   uint32_t* best_anchors{};       // kNone for a box that overlaps none; null unless they are forced
@@ -32,7 +32,17 @@ struct MatchPlan {
   uint32_t* votes{};
 
   FA_DEVICE auto given(const RowView& view, int64_t image, int64_t row) const {
-    return [&view, image, row](int frame) { return read_box<Real>(view, image, row, frame); };
+    return [this, &view, image, row](int index) {
+      Box<Real> quad;
+      params.geometry.read_quad(view, image, row, index, quad);
+      return quad;
+    };
+  }
+
+  template <class Row>
+  FA_DEVICE Footprint<Real> footprint_of(Row row, bool rotated) const {
+    if (!rotated) return pruning.footprint(row);
+    return typename Polygon<Real>::Pruning(params.geometry.polygon(), 0).footprint(row);
   }
 
   FA_DEVICE bool has_box(int64_t image, int64_t box) const {
@@ -41,15 +51,17 @@ struct MatchPlan {
 
   FA_DEVICE bool has_anchor(int64_t image, int64_t anchor) const {
     bool finite = anchor < params.num_anchors;
-    for (int frame = 0; finite && frame < params.geometry.frames; ++frame) {
-      finite = is_finite(read_box<Real>(params.anchors, image, anchor, frame));
+    for (int column = 0; finite && column < params.geometry.columns(); ++column) {
+      const Real value =
+          params.anchors.template real<Real>(params.anchors.offset(image, anchor, column));
+      finite = value - value == 0;
     }
     return finite;
   }
 
   FA_DEVICE Footprint<Real> footprint(int64_t image, int64_t box) const {
     if (!has_box(image, box)) return {nowhere<Real>(), 0, 0};
-    return pruning.footprint(given(params.boxes, image, box));
+    return footprint_of(given(params.boxes, image, box), params.geometry.is_rotated());
   }
 };
 
@@ -67,12 +79,12 @@ template <class Real>
 __global__ void __launch_bounds__(kPhasedThreads, 1)
     lay_out_kernel(const __grid_constant__ MatchPlan<Real> plan) {
   const MatchAnchorsParams<Real>& params = plan.params;
-  const int32_t frames = params.geometry.frames;
+  const int32_t quads = params.geometry.quads();
   for_each_item(params.images * params.num_boxes, [&](int64_t at) {
     const int64_t image = quotient(at, params.num_boxes), box = at - image * params.num_boxes;
     plan.footprints[at] = {plan.footprint(image, box).box};
-    for (int frame = 0; frame < frames; ++frame) {
-      plan.frames[at * frames + frame] = {read_box<Real>(params.boxes, image, box, frame)};
+    for (int index = 0; index < quads; ++index) {
+      plan.quads[at * quads + index] = {plan.given(params.boxes, image, box)(index)};
     }
     if (plan.best_ious != nullptr) plan.best_ious[at] = 0;
     if (plan.best_anchors != nullptr) plan.best_anchors[at] = kNone;
@@ -100,7 +112,7 @@ __global__ void __launch_bounds__(kPhasedThreads, 1)
 
 // One warp's 32 anchors, in the first pass or in the one that `Forces`. Under LowQuality, the first
 // leaves each anchor's best box in its match, for the second to finish.
-template <class Real, bool Forces>
+template <class Real, bool Forces, bool Rotated>
 class AnchorWarp {
  public:
   FA_DEVICE AnchorWarp(const MatchPlan<Real>& plan, int64_t image, int64_t anchor)
@@ -114,13 +126,19 @@ class AnchorWarp {
     int64_t match = Forces && unfinished && exists ? params.matches[row] : kBackground;
     if (Forces && exists) best_iou_ = params.ious[row];
     bool finite = false;
-    if (exists) {
+    if (exists && Rotated) {
+      const auto box =
+          read_rotated<Real>(params.anchors, image_, anchor_, params.geometry.rotation);
+      first_frame_ = box.quad(0);
+      direction_ = box.quad(1);
+      finite = is_finite(box);
+    } else if (exists) {
       first_frame_ = read_box<Real>(params.anchors, image_, anchor_, 0);
       finite =
           params.geometry.frames == 1 ? is_finite(first_frame_) : plan_.has_anchor(image_, anchor_);
     }
     if (Forces) ceiling_ = lane_max(bit_cast<Bits>(best_iou_));
-    footprint_ = finite ? plan_.pruning.footprint([&](int frame) { return own(frame); }).box
+    footprint_ = finite ? plan_.footprint_of([&](int frame) { return own(frame); }, Rotated).box
                         : nowhere<Real>();
     if (!Forces || ceiling_ != 0) visit_boxes();
     if (!exists) return;
@@ -154,6 +172,7 @@ class AnchorWarp {
   }
 
   FA_DEVICE Box<Real> own(int frame) const {
+    if (Rotated && frame > 0) return direction_;
     return frame == 0 ? first_frame_ : read_box<Real>(plan_.params.anchors, image_, anchor_, frame);
   }
 
@@ -206,16 +225,17 @@ class AnchorWarp {
     const Bits best = Forces       ? plan_.best_ious[brought]
                       : notes_best ? peek(plan_.best_ious + brought)
                                    : ~Bits(0);
-    near.first_frames[lane_id()] = plan_.frames[brought * plan_.params.geometry.frames];
+    near.first_frames[lane_id()] =
+        plan_.quads[brought * (Rotated ? kRotatedQuads : plan_.params.geometry.frames)];
     near.footprints[lane_id()] = plan_.footprints[brought];
     near.best_ious[lane_id()] = best;
     __syncwarp();
 
     uint32_t met = footprint_.x1 <= footprint_.x2 ? kAllLanes >> (kWarp - count) : 0;
-    if (count > 16) met &= boxes_met(footprint_, near.footprints);
-    with_frames(plan_.params.geometry, [&](const auto& geometry) {
+    if (Rotated || count > 16) met &= boxes_met(footprint_, near.footprints);
+    const auto compare_by = [&](const auto& geometry) {
       const auto iou_with = [&](uint32_t i) {
-        const AlignedBox<Real>* frames = plan_.frames + (first_box_ + numbers[i]) * geometry.frames;
+        const AlignedBox<Real>* frames = plan_.quads + (first_box_ + numbers[i]) * geometry.quads();
         return geometry.template overlap<Real>(
             [&](int frame) { return own(frame); },
             [&](int frame) {
@@ -224,12 +244,17 @@ class AnchorWarp {
       };
       // Two at a time, so that their long divisions overlap.
       while (met != 0) {
-        const uint32_t i = pop_bit(met), j = geometry.frames == 1 && met != 0 ? pop_bit(met) : i;
-        const Real first = iou_with(i), second = geometry.frames == 1 ? iou_with(j) : first;
+        const uint32_t i = pop_bit(met), j = geometry.quads() == 1 && met != 0 ? pop_bit(met) : i;
+        const Real first = iou_with(i), second = geometry.quads() == 1 ? iou_with(j) : first;
         note(first, numbers[i], near.best_ious + i);
         note(second, numbers[j], near.best_ious + j);
       }
-    });
+    };
+    if constexpr (Rotated) {
+      compare_by(Polygon<Real>{{}, Measure::IoU});
+    } else {
+      with_frames(plan_.params.geometry.upright(), compare_by);
+    }
     __syncwarp();
     if (notes_best && near.best_ious[lane_id()] > best)
       atomicMax(plan_.best_ious + brought, near.best_ious[lane_id()]);
@@ -253,6 +278,7 @@ class AnchorWarp {
   const MatchPlan<Real>& plan_;
   const int64_t image_, anchor_, first_box_;
   Box<Real> first_frame_{}, footprint_;
+  Box<Real> direction_{};  // a rotated anchor's second quad
   uint32_t queued_ = 0;
   Real best_iou_ = 0;
   uint32_t best_box_ = kNone;
@@ -260,7 +286,7 @@ class AnchorWarp {
   Bits ceiling_ = 0;          // the best IoU of the warp's anchors
 };
 
-template <class Real, bool Forces>
+template <class Real, bool Forces, bool Rotated>
 __global__ void __launch_bounds__(kThreads, 4)
     match_kernel(const __grid_constant__ MatchPlan<Real> plan) {
   const int64_t per_image = ceil_div(plan.params.num_anchors, kThreads);
@@ -268,7 +294,7 @@ __global__ void __launch_bounds__(kThreads, 4)
     // A pyramid's last anchors are its largest and meet the most boxes, so they start first.
     const int64_t image = quotient(task, per_image);
     const int64_t block = (image + 1) * per_image - 1 - task;
-    AnchorWarp<Real, Forces>(plan, image, block * kThreads + threadIdx.x).run();
+    AnchorWarp<Real, Forces, Rotated>(plan, image, block * kThreads + threadIdx.x).run();
   }
 }
 
@@ -310,10 +336,10 @@ void match_anchors(const MatchAnchorsParams<Real>& params, Runtime& runtime) {
   const Forcing forcing = boxes == 0 ? Forcing::None : params.forcing;
   const bool indexed = params.num_boxes > kBoxesToIndex;
   const Launcher launcher(runtime);
-  MatchPlan<Real> plan{params, {params.geometry, 0}};
+  MatchPlan<Real> plan{params, {params.geometry.upright(), 0}};
   plan.params.forcing = forcing;
   Workspace workspace;
-  workspace.reserve(plan.frames, boxes * params.geometry.frames);
+  workspace.reserve(plan.quads, boxes * params.geometry.quads());
   workspace.reserve(plan.footprints, boxes);
   workspace.reserve(plan.summaries, params.images);
   if (forcing != Forcing::None) workspace.reserve(plan.best_ious, boxes);
@@ -325,8 +351,13 @@ void match_anchors(const MatchAnchorsParams<Real>& params, Runtime& runtime) {
   workspace.commit(launcher, runtime);
   const int64_t busy = ceil_div(boxes, indexed ? kWarp : kPhasedThreads);
   launcher.launch_phased(lay_out_kernel<Real>, std::max(busy, params.images / kPhasedWarps), plan);
-  launcher.launch(match_kernel<Real, false>, blocks, kThreads, plan);
-  if (forcing != Forcing::None) launcher.launch(match_kernel<Real, true>, blocks, kThreads, plan);
+  const bool rotated = params.geometry.is_rotated();
+  launcher.launch(rotated ? match_kernel<Real, false, true> : match_kernel<Real, false, false>,
+                  blocks, kThreads, plan);
+  if (forcing != Forcing::None) {
+    launcher.launch(rotated ? match_kernel<Real, true, true> : match_kernel<Real, true, false>,
+                    blocks, kThreads, plan);
+  }
   if (forcing == Forcing::BestAnchor) {
     launcher.launch(claim_kernel<Real>, params.images, kPhasedThreads, plan);
   }

@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include "ops/coding.h"
+#include "ops/overlap.h"
 
 namespace fastanchors {
 namespace {
@@ -24,11 +25,11 @@ struct Batch {
   bool batched;
   int64_t images, num_anchors, num_boxes;
 
-  Batch(const Input& anchors, int columns, const Input& boxes) : boxes(boxes) {
+  Batch(const Input& anchors, int columns, const Input& boxes, int box_columns = 4) : boxes(boxes) {
     anchors.expect((anchors.rank == 2 || anchors.rank == 3) && anchors.size(-1) == columns, "[P, ",
                    columns, "] or [N, P, ", columns, "]");
-    boxes.expect((boxes.rank == 2 || boxes.rank == 3) && boxes.size(-1) == 4,
-                 "[G, 4] or [N, G, 4]");
+    boxes.expect((boxes.rank == 2 || boxes.rank == 3) && boxes.size(-1) == box_columns, "[G, ",
+                 box_columns, "] or [N, G, ", box_columns, "]");
     batched = boxes.rank == 3;
     images = batched ? narrow(boxes.size(0), "the batch size") : 1;
     num_anchors = narrow(anchors.size(-2), "the number of anchors");
@@ -79,17 +80,17 @@ struct Head {
   Input points, predicted, scores, labels;
   Batch batch;
 
-  Head(Call& call, const HeadArguments& given, int point_columns)
+  Head(Call& call, const HeadArguments& given, int point_columns, int box_columns = 4)
       : points(call.floating(given.points, "points")),
         predicted(call.floating(given.predicted, "predicted")),
         scores(call.floating(given.scores, "scores")),
         labels(call.numeric(given.labels, "labels")),
-        batch(points, point_columns, call.floating(given.boxes, "boxes")) {}
+        batch(points, point_columns, call.floating(given.boxes, "boxes"), box_columns) {}
 
   template <class Real>
   void fill(AssignerParams<Real>& params, const HeadArguments& given) const {
     params.points = batch.shared(points, int(points.size(-1)));
-    batch.expect(predicted, {batch.num_anchors, 4});
+    batch.expect(predicted, {batch.num_anchors, batch.boxes.size(-1)});
     batch.expect(scores, {batch.num_anchors, scores.rank > 0 ? scores.size(-1) : 1});
     batch.expect(labels, {batch.num_boxes});
     params.classes =
@@ -110,16 +111,21 @@ struct TaskAlignedArguments {
   FA_ARGUMENT(double, beta);
   FA_ARGUMENT(double, min_size);
   FA_ARGUMENT(Maybe<int64_t>, max_per_object);
+  FA_ARGUMENT(Maybe<std::string>, rotation, "None");
 };
 
 Results match_task_aligned(const TaskAlignedArguments& given) {
   Call call(given.head.points);
-  const Head head(call, given.head, 2);
+  const Head head(call, given.head, 2, given.rotation ? kRotatedColumns : 4);
   const auto rule = choice<AssignerRule>(
       given.head.rule, "rule",
       {{"ultralytics", AssignerRule::Ultralytics}, {"tood", AssignerRule::Tood}});
-  return head.batch.run(call, rule, [&](auto& params) {
+  const Rotation rotation = parse_rotation(given.rotation);
+  require(!given.rotation || rule == AssignerRule::Ultralytics,
+          "rule must be 'ultralytics' with rotation, got '", given.head.rule, "'");
+  return head.batch.run(call, given.rotation ? AssignerRule::Oriented : rule, [&](auto& params) {
     head.fill(params, given.head);
+    params.rotation = rotation;
     params.alpha = params.alpha.of(setting(given.alpha, "alpha"));
     params.beta = params.beta.of(setting(given.beta, "beta"));
     params.min_size = setting(given.min_size, "min_size");

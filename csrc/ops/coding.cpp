@@ -1,5 +1,7 @@
 #include "ops/coding.h"
 
+#include "ops/overlap.h"
+
 namespace fastanchors {
 
 AnchorForm parse_form(const std::string& form, const char* name) {
@@ -8,6 +10,7 @@ AnchorForm parse_form(const std::string& form, const char* name) {
                              {"centers", AnchorForm::Centers},
                              {"points", AnchorForm::Points},
                              {"strided", AnchorForm::Strided},
+                             {"rotated", AnchorForm::Rotated},
                              {"none", AnchorForm::None}});
 }
 
@@ -42,6 +45,41 @@ Coding<double> CodingArguments::parse() const {
   coding.bins = int32_t(in_range<int64_t>(bins, 1, kMaxRepeat, "bins"));
   coding.swap = yx;
   return coding;
+}
+
+AngleCoding<double> AngleArguments::parse(const Coding<double>& coding) const {
+  AngleCoding<double> angle{};
+  if (!rotation) return angle;
+  require(coding.plus == 0 && coding.corner_offset == 0,
+          "plus_one and inclusive_corner must be False for rotated boxes");
+  angle.rotation = parse_rotation(rotation);
+  angle.variance = positive(angle_variance, "angle_variance");
+  angle.mean = finite(angle_mean, "angle_mean");
+  const double half_turn = in_degrees(angle.rotation) ? 180 : M_PI;
+  angle.quarter_turn = half_turn / 2;
+  angle.one_degree = half_turn / 180;
+  if (angle_range) {
+    const Floats& range = *angle_range;
+    const double halves = range.size() == 2 ? (range[1] - range[0]) / half_turn : 0;
+    require(std::abs(halves - 1) < 1e-6 || std::abs(halves - 2) < 1e-6,
+            "angle_range must be (low, ", "high), a half or a whole turn apart in ", *rotation,
+            ", got ", range);
+    angle.low = range[0];
+    angle.period = range[1] - range[0];
+  }
+  angle.sigmoid = angle_sigmoid;
+  angle.anchor_axes = anchor_axes;
+  angle.long_side_first = long_side_first;
+  angle.clipping = choice<Clipping>(clipping, "clipping",
+                                    {{"center", Clipping::Center}, {"upright", Clipping::Upright}});
+  return angle;
+}
+
+void require_fitting_anchors(const Coding<double>& coding, const AngleCoding<double>& angle,
+                             int64_t frames) {
+  require(angle.given() || coding.form != AnchorForm::Rotated,
+          "anchor_form 'rotated' needs a coding with an angle, got an upright one");
+  require(!angle.given() || frames == 1, "frames must be 1 for rotated boxes, got ", frames);
 }
 
 ImageSizes parse_image_sizes(const Call& call, const std::optional<Tensor>& image_info,

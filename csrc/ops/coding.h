@@ -1,7 +1,7 @@
 // The arguments that several ops share: a box coding and image sizes.
 #pragma once
 
-#include "core/coding.h"
+#include "core/rotated_coding.h"
 #include "ops/schema.h"
 
 namespace fastanchors {
@@ -24,6 +24,31 @@ struct CodingArguments {
 
   Coding<double> parse() const;
 };
+
+// Without a rotation, the coding is upright.
+struct AngleArguments {
+  Reader& in;
+  FA_ARGUMENT(Maybe<std::string>, rotation, "None");
+  FA_ARGUMENT(double, angle_variance, "1.0");
+  FA_ARGUMENT(double, angle_mean, "0.0");
+  FA_ARGUMENT(bool, angle_sigmoid, "False");
+  FA_ARGUMENT(Maybe<Floats>, angle_range, "None");
+  FA_ARGUMENT(bool, anchor_axes, "False");
+  FA_ARGUMENT(bool, long_side_first, "False");
+  FA_ARGUMENT(std::string, clipping, "\"center\"");
+
+  AngleCoding<double> parse(const Coding<double>& coding) const;
+};
+
+void require_fitting_anchors(const Coding<double>& coding, const AngleCoding<double>& angle,
+                             int64_t frames);
+
+template <class Real>
+AngleCoding<Real> rounded(const AngleCoding<double>& exact) {
+  return {exact.rotation,     Real(exact.variance),     Real(exact.mean),       Real(exact.low),
+          Real(exact.period), Real(exact.quarter_turn), Real(exact.one_degree), exact.sigmoid,
+          exact.anchor_axes,  exact.long_side_first,    exact.clipping};
+}
 
 template <class Real>
 Coding<Real> rounded(const Coding<double>& exact) {

@@ -1,6 +1,7 @@
 #include "core/match_anchors.h"
 
 #include "ops/coding.h"
+#include "ops/overlap.h"
 
 namespace fastanchors {
 namespace {
@@ -14,6 +15,7 @@ struct Arguments {
   FA_ARGUMENT(std::string, force, "\"none\"");
   FA_ARGUMENT(bool, plus_one, "False");
   FA_ARGUMENT(double, min_force_iou, "0.0");
+  FA_ARGUMENT(Maybe<std::string>, rotation, "None");
 };
 
 std::tuple<Tensor, Tensor> match_anchors(const Arguments& given) {
@@ -21,9 +23,11 @@ std::tuple<Tensor, Tensor> match_anchors(const Arguments& given) {
   const Input anchors = call.floating(given.anchors, "anchors");
   const Input boxes = call.floating(given.boxes, "boxes");
   anchors.expect(anchors.rank == 2 || anchors.rank == 3, "[P, 4 * T] or [N, P, 4 * T]");
-  const int32_t frames = anchors.frames(4);
-  boxes.expect((boxes.rank == 2 || boxes.rank == 3) && boxes.size(-1) == 4 * frames, "[G, ",
-               4 * frames, "] or [N, G, ", 4 * frames, "]");
+  const Rotation rotation = parse_rotation(given.rotation);
+  const int32_t frames = anchors.frames(given.rotation ? kRotatedColumns : 4);
+  const int64_t columns = anchors.size(-1);
+  boxes.expect((boxes.rank == 2 || boxes.rank == 3) && boxes.size(-1) == columns, "[G, ", columns,
+               "] or [N, G, ", columns, "]");
   const bool batched = boxes.rank == 3;
 
   return call.dispatch([&](const auto& kernels, auto real) {
@@ -32,7 +36,7 @@ std::tuple<Tensor, Tensor> match_anchors(const Arguments& given) {
     params.images = batched ? narrow(boxes.size(0), "the batch size") : 1;
     params.num_anchors = narrow(anchors.size(-2), "the number of anchors");
     params.num_boxes = narrow(boxes.size(-2), "the number of boxes");
-    params.geometry = {frames, Real(given.plus_one)};
+    params.geometry = parse_overlap<Real>("iou", rotation, frames, given.plus_one);
     params.anchors = anchor_rows(anchors, batched, params.images, params.num_anchors);
     params.boxes = boxes.rows();
     params.high = at_least<Real>(in_range(given.high_threshold, 0.0, 1.0, "high_threshold"));

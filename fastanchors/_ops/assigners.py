@@ -10,7 +10,7 @@ from typing import Any, Literal
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from .. import _arguments
+from .. import _arguments, _overlap
 from .. import _registration as register
 from .._library import ops
 from ..conventions.simota import simota_settings
@@ -30,6 +30,7 @@ def match_task_aligned(
     beta: float = 6.0,
     min_size: float = 0.0,
     max_per_object: int | None = None,
+    rotation: _overlap.Rotation | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Training targets by task-aligned assignment, as in YOLOv8 and TOOD.
 
@@ -53,13 +54,16 @@ def match_task_aligned(
         min_size: a shorter side counts as this long in deciding which points are inside.
         max_per_object: how many of its best anchors an object keeps, once each anchor has one
             object. It is 1 for a one-to-one head.
+        rotation: ``predicted`` and ``boxes`` are (cx, cy, w, h, angle), with angles in this
+            direction and unit. This is oriented YOLO's form of the ``ultralytics`` rule: the
+            overlap is ProbIoU, and a point on an object's side is inside it.
 
     Returns:
         Each anchor's object or ``BACKGROUND``, and its class target. That is its alignment,
         scaled so that an object's largest equals its best overlap, and 0 for the background.
     """
     return ops.match_task_aligned.default(
-        *_head(points, predicted, scores, boxes, labels),
+        *_head(points, predicted, scores, boxes, labels, rotation),
         activation,
         rule,
         _arguments.integer(top_k, "top_k"),
@@ -67,6 +71,7 @@ def match_task_aligned(
         _arguments.real(beta, "beta"),
         _arguments.real(min_size, "min_size"),
         _arguments.optional_integer(max_per_object, "max_per_object"),
+        _overlap.checked_rotation(rotation),
     )
 
 
@@ -187,12 +192,19 @@ def _corners(value: Any, name: str) -> Tensor:
     return value.view(0, 4) if value.dim() == 1 and value.shape[0] == 0 else value
 
 
-def _head(points: Any, predicted: Any, scores: Any, boxes: Any, labels: Any) -> list[Tensor]:
+def _head(
+    points: Any, predicted: Any, scores: Any, boxes: Any, labels: Any, rotation: Any = None
+) -> list[Tensor]:
+    def rows(value: Any, name: str) -> Tensor:
+        return (
+            _corners(value, name) if rotation is None else _overlap.rows(value, name, 1, rotation)
+        )
+
     return [
         _arguments.tensor(points, "points"),
-        _corners(predicted, "predicted"),
+        rows(predicted, "predicted"),
         _arguments.tensor(scores, "scores"),
-        _corners(boxes, "boxes"),
+        rows(boxes, "boxes"),
         _arguments.tensor(labels, "labels"),
     ]
 

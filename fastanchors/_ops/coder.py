@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _arguments, reference
+from .. import _arguments, _overlap, reference
 from .. import _registration as register
 from .._library import ops
 from ..coding import BoxCoding, checked_anchors, coding_among, coding_arguments
@@ -20,6 +20,9 @@ def decode_boxes(
     frames: int | None = 1,
 ) -> Tensor:
     """Boxes (x1, y1, x2, y2) from a head's deltas. Differentiable, in both tensors.
+
+    Under a coding with an ``angle``, a box is (cx, cy, w, h, angle) and takes ``4 * bins + 1``
+    deltas, and it is clipped by that angle's ``clipping``.
 
     Args:
         deltas: ``[P, K * T * 4 * bins]`` or ``[N, P, ...]``: per anchor, K sets (one per class,
@@ -36,12 +39,13 @@ def decode_boxes(
     """
     settings = coding_arguments(coding)
     anchors = checked_anchors(anchors, coding, frames)
-    deltas = _rows(deltas, "deltas", coding.bins, frames)
-    op = (
-        ops._decode_boxes.default
-        if register.is_plain(deltas, anchors)
-        else ops.decode_boxes.default
-    )
+    deltas = _rows(deltas, "deltas", coding, frames)
+    plain = register.is_plain(deltas, anchors)
+    if coding.angle is None:
+        op = ops._decode_boxes.default if plain else ops.decode_boxes.default
+    else:
+        op = ops._decode_rotated_boxes.default if plain else ops.decode_rotated_boxes.default
+        settings += coding.angle.op_arguments
     clip = () if image_sizes is None else _arguments.image_sizes(image_sizes)
     return op(deltas, anchors, *settings, *clip)
 
@@ -60,6 +64,8 @@ def decode_points(deltas: Tensor, anchors: Tensor, coding: BoxCoding) -> Tensor:
         The shape of ``deltas``; float32, or float64 if an input is.
     """
     settings = coding_arguments(coding)
+    if coding.angle is not None:
+        raise ValueError("coding must be upright to decode points, got one with an angle")
     if not register.is_plain(
         _arguments.tensor(deltas, "deltas"), _arguments.tensor(anchors, "anchors")
     ):
@@ -77,7 +83,8 @@ def encode_boxes(
     distances themselves. The YOLO kinds have no inverse for most boxes, and are refused.
 
     Args:
-        boxes: corners, ``[P, K * T * 4]`` or ``[N, P, ...]``.
+        boxes: corners, ``[P, K * T * 4]`` or ``[N, P, ...]``; under a coding with an ``angle``,
+            ``K * 5`` columns of rotated boxes.
         anchors: as for :func:`decode_boxes`.
         coding: the detector's formula.
         frames: T, for tubes.
@@ -87,17 +94,23 @@ def encode_boxes(
     """
     settings = coding_arguments(coding)
     anchors = checked_anchors(anchors, coding, frames)
-    boxes = _rows(boxes, "boxes", 1, frames)
+    boxes = _rows(boxes, "boxes", coding, frames)
+    if coding.angle is not None:
+        _overlap.check_format(boxes, "boxes", coding.angle.rotation)
+        plain = register.is_plain(boxes, anchors)
+        op = ops._encode_rotated_boxes if plain else ops.encode_rotated_boxes
+        return op.default(boxes, anchors, *settings, *coding.angle.op_arguments)
     if register.is_plain(boxes, anchors):
         return ops._encode_boxes.default(boxes, anchors, *settings)
     _arguments.check_format(boxes, "boxes", "corners")
     return ops.encode_boxes.default(boxes, anchors, *settings)
 
 
-def _rows(values: Tensor, name: str, bins: int, frames: int | None) -> Tensor:
+def _rows(values: Tensor, name: str, coding: BoxCoding, frames: int | None) -> Tensor:
     """An empty vector is no rows."""
     if _arguments.tensor(values, name).dim() == 1 and values.shape[0] == 0:
-        return values.view(0, 4 * bins * _arguments.frame_count(frames))
+        width = coding.channels if name == "deltas" else coding.columns
+        return values.view(0, width * _arguments.frame_count(frames))
     return values
 
 
@@ -111,12 +124,24 @@ def _decoded_shape(deltas: Tensor, anchors: Tensor, bins: int, **_: Any) -> Tens
     return register.reals((*deltas.shape[:-1], deltas.shape[-1] // bins), deltas, anchors)
 
 
-@register.shapes(ops.encode_boxes.default, ops._encode_boxes.default)
+@register.shapes(ops.decode_rotated_boxes.default, ops._decode_rotated_boxes.default)
+def _rotated_shape(deltas: Tensor, anchors: Tensor, bins: int, **_: Any) -> Tensor:
+    sets = deltas.shape[-1] // (4 * bins + 1)
+    return register.reals((*deltas.shape[:-1], 5 * sets), deltas, anchors)
+
+
+@register.shapes(
+    ops.encode_boxes.default,
+    ops._encode_boxes.default,
+    ops.encode_rotated_boxes.default,
+    ops._encode_rotated_boxes.default,
+)
 def _encoded_shape(boxes: Tensor, anchors: Tensor, **_: Any) -> Tensor:
     return register.reals(boxes.shape, boxes, anchors)
 
 
 @register.derivative(ops.encode_boxes.default)
+@register.derivative(ops.encode_rotated_boxes.default)
 def _encode_derivative(
     run: register.Function, boxes: Tensor, anchors: Tensor, **given: Any
 ) -> Tensor:
@@ -196,6 +221,16 @@ _register_decoder(
 _register_decoder(
     ops.decode_points.default, ops._decode_points_backward.default, 2, reference.decode_points
 )
+_register_decoder(
+    ops.decode_rotated_boxes.default,
+    ops._decode_rotated_boxes_backward.default,
+    5,
+    reference.decode_boxes,
+)
 register.without_derivative(
-    ops._decode_boxes.default, ops._decode_points.default, ops._encode_boxes.default
+    ops._decode_boxes.default,
+    ops._decode_points.default,
+    ops._decode_rotated_boxes.default,
+    ops._encode_boxes.default,
+    ops._encode_rotated_boxes.default,
 )

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from .. import _arguments
+from .. import _arguments, _overlap
 from .. import _registration as register
 from .._library import ops
-from ..reference.iou import paired_iou
+from ..reference.box_iou import paired_overlap
 
 
 def match_anchors(
@@ -20,6 +20,7 @@ def match_anchors(
     min_force_iou: float = 0.0,
     plus_one: bool = False,
     frames: int | None = 1,
+    rotation: _overlap.Rotation | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Matches each anchor to a ground-truth box by IoU, without building the matrix of IoUs.
 
@@ -42,6 +43,8 @@ def match_anchors(
         min_force_iou: a box whose best IoU is below this forces nothing.
         plus_one: the legacy rule that a side is ``x2 - x1 + 1``.
         frames: T, for tubes.
+        rotation: anchors and boxes are (cx, cy, w, h, angle), with angles in this direction and
+            unit.
 
     Returns:
         int64 matches, and each anchor's largest IoU; both ``[P]``, or ``[N, P]`` for a batch.
@@ -50,8 +53,8 @@ def match_anchors(
     if not isinstance(force, str):  # torchvision's counterpart is a bool
         raise TypeError(f"force must be a name such as 'none' or 'low_quality', got {force!r}")
     high = _arguments.real(high_threshold, "high_threshold")
-    anchors = _arguments.boxes(anchors, "anchors", frames)
-    boxes = _arguments.boxes(boxes, "boxes", frames)
+    anchors = _overlap.rows(anchors, "anchors", frames, rotation)
+    boxes = _overlap.rows(boxes, "boxes", frames, rotation)
     op = ops._match_anchors if register.is_plain(anchors, boxes) else ops.match_anchors
     return op.default(
         anchors,
@@ -61,6 +64,7 @@ def match_anchors(
         force,
         bool(plus_one),
         _arguments.real(min_force_iou, "min_force_iou"),
+        _overlap.checked_rotation(rotation),
     )
 
 
@@ -72,18 +76,27 @@ def _shapes(anchors: Tensor, boxes: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
 
 @register.derivative(ops.match_anchors.default)
 def _derivative(
-    run: register.Function, anchors: Tensor, boxes: Tensor, plus_one: bool, **_: Any
+    run: register.Function,
+    anchors: Tensor,
+    boxes: Tensor,
+    plus_one: bool,
+    rotation: str | None,
+    **_: Any,
 ) -> tuple[Tensor, Tensor]:
     matches, ious = run()
     if boxes.shape[-2] == 0:
         return matches, ious
-    best, _ious = ops._match_anchors.default(anchors, boxes, 0.0, 0.0, "none", plus_one)
+    best, _ious = ops._match_anchors.default(
+        anchors, boxes, 0.0, 0.0, "none", plus_one, 0.0, rotation
+    )
     partners = boxes.gather(
         -2, best.clamp(min=0).unsqueeze(-1).expand(*best.shape, boxes.shape[-1])
     )
     # An anchor that overlaps nothing may be non-finite, and must not spoil a gradient.
     live = (ious > 0).unsqueeze(-1)
-    formula = paired_iou(anchors.where(live, 0), partners.where(live, 0), plus_one)
+    formula = paired_overlap(
+        anchors.where(live, 0), partners.where(live, 0), "iou", rotation, plus_one
+    )
     return matches, register.with_derivative_of(formula, ious)
 
 

@@ -4,7 +4,17 @@ In a cell's formula, the order of operations and the precision are the original'
 were trained on its roundings. Python's ``round`` sends halves to even, as NumPy's and torch's do.
 """
 
-from . import anchor_free, detectron, efficientdet, faces, mmdetection, ssd, torchvision, yolo
+from . import (
+    anchor_free,
+    detectron,
+    efficientdet,
+    faces,
+    mmdetection,
+    mmrotate,
+    ssd,
+    torchvision,
+    yolo,
+)
 
 __all__ = [
     "anchor_free",
@@ -12,6 +22,7 @@ __all__ = [
     "efficientdet",
     "faces",
     "mmdetection",
+    "mmrotate",
     "ssd",
     "torchvision",
     "yolo",

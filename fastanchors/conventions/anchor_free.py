@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Literal
 
+from .._overlap import Rotation
+from ..angles import AngleCoding
 from . import per_level
 from .cells import Strides
 from .weights import ONES
@@ -37,9 +39,18 @@ def distance_coding(
 
 
 def decoded_coding(
-    cls: "type[BoxCoding]", form: Literal["corners", "centers"] = "corners"
+    cls: "type[BoxCoding]",
+    form: Literal["corners", "centers"] = "corners",
+    *,
+    rotation: Rotation | None = None,
 ) -> "BoxCoding":
-    """For :func:`detections`, when the head's values are boxes already and there are no anchors."""
+    """For :func:`detections`, when the head's values are boxes already and there are no anchors.
+
+    With a ``rotation``, the form must be ``centers``, and each box is followed by its angle.
+    """
     if form not in ("corners", "centers"):
         raise ValueError(f"form must be 'corners' or 'centers', got {form!r}")
-    return cls("none", ONES, "corners" if form == "corners" else "linear")
+    if rotation is not None and form != "centers":
+        raise ValueError(f"form must be 'centers' for rotated boxes, got {form!r}")
+    angle = None if rotation is None else AngleCoding(rotation)
+    return cls("none", ONES, "corners" if form == "corners" else "linear", angle=angle)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from .. import _arguments
+from ..angles import AngleCoding
 from . import per_level
 from .cells import (
     LevelLists,
@@ -15,7 +16,7 @@ from .cells import (
     corners,
     single,
 )
-from .weights import MAX_LOG_SIZE, ONES, inverse
+from .weights import MAX_LOG_SIZE, ONES, five_positive, inverse
 
 if TYPE_CHECKING:
     from ..coding import BoxCoding
@@ -86,6 +87,32 @@ def detectron2_grid(
     return cls([_detectron2_cell(*shape) for shape in shapes], steps, offset)
 
 
+def detectron2_rotated_grid(
+    cls: "type[AnchorGrid]",
+    sizes: LevelLists,
+    aspect_ratios: LevelLists,
+    strides: Strides,
+    angles: LevelLists,
+    *,
+    offset: float,
+) -> "AnchorGrid":
+    """detectron2's ``RotatedAnchorGenerator``, with angles in degrees, anticlockwise.
+
+    The other arguments are those of :meth:`AnchorGrid.detectron2`.
+    """
+    upright = cls.detectron2(sizes, aspect_ratios, strides, offset=offset)
+    turns = per_level.shared_entries(angles, "angles", len(upright.cells))
+    cells = [
+        [
+            (0.0, 0.0, x2 - x1, y2 - y1, single(angle))
+            for x1, y1, x2, y2 in level
+            for angle in _arguments.reals(per_level.entries(own, "angles"), "angles")
+        ]
+        for level, own in zip(upright.cells, turns)
+    ]
+    return cls(cells, upright.strides, offset, "rotated")
+
+
 def py_faster_rcnn_coding(cls: "type[BoxCoding]") -> "BoxCoding":
     """py-faster-rcnn: +1 sizes, no clamp."""
     return cls("corners", ONES, plus_one=True)
@@ -112,6 +139,17 @@ def detectron2_coding(
 ) -> "BoxCoding":
     """detectron2's ``Box2BoxTransform``."""
     return cls.torchvision(weights, scale_clamp)
+
+
+def detectron2_rotated_coding(
+    cls: "type[BoxCoding]",
+    weights: Sequence[float] = (*ONES, 1.0),
+    scale_clamp: float = MAX_LOG_SIZE,
+) -> "BoxCoding":
+    """detectron2's ``Box2BoxTransformRotated``, with the clipping of its ``RotatedBoxes``."""
+    *sides, turn = five_positive(weights, "weights")
+    angle = AngleCoding("ccw_degrees", 180 / math.pi / turn, range=(-180, 180), clipping="upright")
+    return cls("rotated", inverse(sides), max_log_size=scale_clamp, angle=angle)
 
 
 def _py_faster_rcnn_cell(base: float, scales: Numbers, ratios: Numbers) -> list[Row]:

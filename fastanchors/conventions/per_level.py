@@ -68,9 +68,14 @@ def shared_lists(
     values: Any, name: str, levels: int, *, may_be_empty: bool = False
 ) -> list[tuple[float, ...]]:
     """Each level's numbers. A flat list, or a list of one list, serves every level."""
+    return lists(shared_entries(values, name, levels), name, levels, may_be_empty=may_be_empty)
+
+
+def shared_entries(values: Any, name: str, levels: int) -> list[Any]:
+    """As :func:`shared_lists`, but each level's entry is left as it was given."""
     values = _plain(values)
     rows = [values] if _is_flat(values) else list(values)
-    return lists(rows * levels if len(rows) == 1 else rows, name, levels, may_be_empty=may_be_empty)
+    return entries(rows * levels if len(rows) == 1 else rows, name, levels)
 
 
 def _is_flat(values: Any) -> bool:

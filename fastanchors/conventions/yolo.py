@@ -1,8 +1,10 @@
-"""YOLOv3 to YOLOv7, and YOLOX."""
+"""YOLOv3 to YOLOv7, YOLOX, and oriented YOLO."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
+from ..angles import AngleCoding
 from . import per_level
 from .cells import LevelLists, Strides, corners
 from .weights import ONES
@@ -58,3 +60,14 @@ def yolov5_coding(cls: "type[BoxCoding]") -> "BoxCoding":
 def yolox_coding(cls: "type[BoxCoding]") -> "BoxCoding":
     """YOLOX, on square anchors of one stride at each cell's top left corner."""
     return cls("centers", ONES)
+
+
+def yolo_obb_coding(cls: "type[BoxCoding]", bins: int = 16, *, sigmoid: bool = True) -> "BoxCoding":
+    """ultralytics' oriented heads, on :meth:`AnchorGrid.squares`. Angles are radians, clockwise.
+
+    The angle is ``(sigmoid(delta) - 1/4) * pi``, or without ``sigmoid`` the delta itself. YOLO26
+    has one bin and no sigmoid.
+    """
+    scale = (math.pi, -math.pi / 4) if sigmoid else (1.0, 0.0)
+    angle = AngleCoding("cw_radians", *scale, sigmoid=sigmoid)
+    return cls("centers", ONES, "distance", bins=bins, angle=angle)

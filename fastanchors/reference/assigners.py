@@ -9,10 +9,12 @@ from torch import Tensor
 
 from .._arguments import working_dtype
 from .._marks import BACKGROUND
+from .._overlap import Rotation
 from ..conventions.simota import simota_settings
 from ._tensors import ranked
 from .iou import areas as box_areas
 from .iou import paired_iou, sides
+from .rotated import direction, is_solid, paired_rotated
 
 
 def match_task_aligned(
@@ -29,6 +31,7 @@ def match_task_aligned(
     beta: float = 6.0,
     min_size: float = 0.0,
     max_per_object: int | None = None,
+    rotation: Rotation | None = None,
 ) -> tuple[Tensor, Tensor]:
     """See :func:`fastanchors.match_task_aligned`."""
     ultralytics = rule == "ultralytics"
@@ -38,11 +41,16 @@ def match_task_aligned(
     ) -> tuple[Tensor, Tensor]:
         present, classes = _classes(boxes, labels, scores)
         exists = _finite(points, predicted)[:, None] & present
-        zones = boxes
-        if boxes.new_tensor(min_size) > 0:
-            zones = _around(_centers(boxes), sides(boxes, False).clamp(min=min_size) * 0.5)
-        inside = exists & _inside(points, zones, 1e-9 if ultralytics else 0.01)
-        overlaps = _complete_iou(boxes, predicted) if ultralytics else _ious(predicted, boxes)
+        if rotation is None:
+            zones = boxes
+            if boxes.new_tensor(min_size) > 0:
+                zones = _around(_centers(boxes), sides(boxes, False).clamp(min=min_size) * 0.5)
+            inside = exists & _inside(points, zones, 1e-9 if ultralytics else 0.01)
+            overlaps = _complete_iou(boxes, predicted) if ultralytics else _ious(predicted, boxes)
+        else:
+            inside = exists & _inside_rotated(points, boxes, min_size, rotation)
+            predicted = torch.cat([predicted[:, :2], predicted[:, 2:4].abs(), predicted[:, 4:]], 1)
+            overlaps = paired_rotated(boxes[None], predicted[:, None], "probiou", rotation)
         own = (
             scores[:, classes].sigmoid()
             if activation == "sigmoid"
@@ -213,6 +221,8 @@ def _finite(*tables: Tensor) -> Tensor:
 
 
 def _solid(boxes: Tensor) -> Tensor:
+    if boxes.shape[1] == 5:
+        return is_solid(boxes)
     return _finite(boxes) & (sides(boxes, False) > 0).all(1)
 
 
@@ -233,6 +243,15 @@ def _around(centers: Tensor, reach: Tensor) -> Tensor:
 def _inside(points: Tensor, zones: Tensor, margin: float) -> Tensor:
     at = points[:, None, :2]
     return ((at - zones[..., :2] > margin) & (zones[..., 2:] - at > margin)).all(-1)
+
+
+def _inside_rotated(points: Tensor, boxes: Tensor, min_size: float, rotation: str) -> Tensor:
+    (x, y), (cos, sin) = (
+        (points[:, None] - boxes[:, :2]).unbind(-1),
+        direction(boxes[:, 4], rotation),
+    )
+    steps = torch.stack([x * cos + y * sin, y * cos - x * sin], -1)
+    return (steps.abs() <= 0.5 * boxes[:, 2:4].clamp(min=min_size)).all(-1)
 
 
 def _squared_length(vectors: Tensor) -> Tensor:

@@ -4,9 +4,13 @@ import torch
 from torch import Tensor
 
 from .._arguments import FORM_COLUMNS, ImageSizes, working_dtype
+from ..angles import AngleCoding
 from ..coding import BoxCoding
+from ._angles import clipped_rotated, least_turning, regular, turned
 from ._tensors import clipped, in_frames, limited, size_table
 from .iou import sides
+
+_FROM_SIDES = ("distance", "corners")
 
 
 def decode_boxes(
@@ -20,16 +24,17 @@ def decode_boxes(
     """See :func:`fastanchors.decode_boxes`."""
     dtype = working_dtype(deltas, anchors)
     center, size, stride = _extents(anchors.to(dtype), coding)
-    deltas = deltas.to(dtype)
+    values = _in_sets(deltas.to(dtype), coding.channels, center)
+    deltas = values if coding.angle is None else values[..., :-1]
     if coding.bins > 1:
         deltas = _mean_bin(in_frames(deltas, coding.bins))
-    deltas = _swap_axes(_in_sets(deltas, 4, center), coding)
+    deltas = _swap_axes(deltas, coding)
     variances, means = _variances_and_means(coding, deltas)
     first, second = (deltas * variances + means).split(2, dim=-1)
 
-    if coding.kind == "distance":
-        low, high = center - first * size, center + second * size
-    elif coding.kind == "corners":
+    if coding.kind in _FROM_SIDES:
+        first = -first if coding.kind == "distance" else first
+        shift, extent = 0.5 * (second + first) * size, (second - first) * size
         low, high = center + first * size, center + second * size
     else:
         if coding.kind in ("yolov3", "yolov5"):
@@ -44,14 +49,22 @@ def decode_boxes(
             ratio = (deltas[..., 2:].sigmoid() * variances[2:]).square()
         else:
             ratio = limited(second, coding.min_log_size, coding.max_log_size).exp()
-        half = 0.5 * (ratio * size)
-        low, high = (center + shift) - half, (center + shift) + half
+        extent = ratio * size
+        low, high = (center + shift) - 0.5 * extent, (center + shift) + 0.5 * extent
 
-    boxes = torch.cat([low, high - int(coding.inclusive_corner)], dim=-1)
+    if (angle := coding.angle) is None:
+        boxes = torch.cat([low, high - int(coding.inclusive_corner)], dim=-1)
+    else:
+        base = _angles(anchors.to(dtype), coding)
+        turn = values[..., -1:].sigmoid() if angle.sigmoid else values[..., -1:]
+        own = base + (turn * angle.variance + angle.mean)
+        if coding.kind in _FROM_SIDES or angle.anchor_axes:
+            shift = turned(shift, own if coding.kind in _FROM_SIDES else base, angle)
+        boxes = regular(center + shift, extent, own, angle)
     if image_sizes is not None:
         table = size_table(image_sizes, boxes)[:, :2]
         limits = table[:, None, None, None] if boxes.dim() == 5 else table[0]
-        boxes = clipped(boxes, limits, coding.plus_one)
+        boxes = clipped_as(coding, boxes, limits, coding.plus_one)
     return boxes.flatten(-3)
 
 
@@ -69,6 +82,8 @@ def encode_boxes(
 ) -> Tensor:
     """See :func:`fastanchors.encode_boxes`."""
     dtype = working_dtype(boxes, anchors)
+    if coding.angle is not None:
+        return _encode_rotated(boxes.to(dtype), anchors.to(dtype), coding, coding.angle)
     center, size, _ = _extents(anchors.to(dtype), coding)
     boxes = _in_sets(boxes.to(dtype), 4, center)
     low, high = boxes.split(2, dim=-1)
@@ -86,9 +101,46 @@ def encode_boxes(
         first, ratio = (box_center - center) / size, box_size / size
         second = ratio if coding.kind == "linear" else ratio.log()
 
-    variances, means = _variances_and_means(coding, boxes)
-    deltas = (torch.cat([first, second], dim=-1) - means) / variances
-    return _swap_axes(deltas, coding).flatten(-3)
+    return _unscaled(first, second, coding).flatten(-3)
+
+
+def clipped_as(coding: BoxCoding, boxes: Tensor, size: Tensor, plus_one: bool) -> Tensor:
+    """A coding's boxes, limited to an image of ``size`` = ``[..., (width, height)]``."""
+    if coding.angle is None:
+        return clipped(boxes, size, plus_one)
+    return clipped_rotated(boxes, size, coding.angle)
+
+
+def _encode_rotated(
+    boxes: Tensor, anchors: Tensor, coding: BoxCoding, angle: AngleCoding
+) -> Tensor:
+    center, size, _ = _extents(anchors, coding)
+    middle, extent, own = _in_sets(boxes, 5, center).split(2, dim=-1)
+    base = _angles(anchors, coding)
+    if coding.kind in _FROM_SIDES:
+        shift, turn = turned(middle - center, own, angle, back=True), own - base
+        first, second = (0.5 * extent - shift) / size, (0.5 * extent + shift) / size
+        first = first if coding.kind == "distance" else -first
+    else:
+        shift = middle - center
+        shift = turned(shift, base, angle, back=True) if angle.anchor_axes else shift
+        extent, turn = least_turning(extent, own - base, angle)
+        first, second = shift / size, extent / size
+        second = second if coding.kind == "linear" else second.log()
+    turn = (turn - angle.mean) / turn.new_tensor(angle.variance)
+    turn = (turn / (1 - turn)).log() if angle.sigmoid else turn
+    return torch.cat([_unscaled(first, second, coding), turn], dim=-1).flatten(-3)
+
+
+def _unscaled(first: Tensor, second: Tensor, coding: BoxCoding) -> Tensor:
+    variances, means = _variances_and_means(coding, first)
+    return _swap_axes((torch.cat([first, second], dim=-1) - means) / variances, coding)
+
+
+def _angles(anchors: Tensor, coding: BoxCoding) -> Tensor:
+    """``[..., P, 1, 1, 1]``."""
+    last = anchors[..., None, None, -1:]
+    return last if coding.anchor_form == "rotated" else torch.zeros_like(last)
 
 
 def _extents(anchors: Tensor, coding: BoxCoding) -> tuple[Tensor, Tensor, Tensor]:

@@ -7,8 +7,11 @@ from torch import Tensor
 
 from .._arguments import working_dtype
 from .._marks import BACKGROUND, IGNORED
+from .._overlap import Rotation
 from ._tensors import in_frames
-from .iou import paired_iou, sides
+from .box_iou import paired_overlap
+from .iou import sides
+from .rotated import is_solid
 
 
 def match_anchors(
@@ -21,6 +24,7 @@ def match_anchors(
     min_force_iou: float = 0.0,
     plus_one: bool = False,
     frames: int | None = 1,
+    rotation: Rotation | None = None,
 ) -> tuple[Tensor, Tensor]:
     """See :func:`fastanchors.match_anchors`."""
     images = torch.broadcast_shapes(anchors.shape[:-2], boxes.shape[:-2])
@@ -37,15 +41,20 @@ def match_anchors(
                 force=force,
                 min_force_iou=min_force_iou,
                 plus_one=plus_one,
+                rotation=rotation,
             )
         return matches, best_ious
 
     anchor_numbers = anchors.isfinite().all(-1).nonzero()[:, 0]
-    solid = (sides(in_frames(boxes.to(best_ious.dtype)), plus_one) > 0).all(-1).any(-1)
+    if rotation is None:
+        solid = (sides(in_frames(boxes.to(best_ious.dtype)), plus_one) > 0).all(-1).any(-1)
+    else:
+        solid = is_solid(boxes.to(best_ious.dtype))
     box_numbers = (boxes.isfinite().all(-1) & solid).nonzero()[:, 0]
     if len(anchor_numbers) == 0 or len(box_numbers) == 0:
         return matches, best_ious
-    ious = paired_iou(anchors[anchor_numbers, None], boxes[None, box_numbers], plus_one)
+    pairs = anchors[anchor_numbers, None], boxes[None, box_numbers]
+    ious = paired_overlap(*pairs, "iou", rotation, plus_one)
     best_iou, best_box = ious.max(dim=1)
 
     match = box_numbers[best_box]

@@ -15,6 +15,8 @@ from ..support.layouts import map_tensors
 LIMITS = {"min_log_size", "max_log_size", "max_shift", "inclusive_corner"}
 WITHOUT_EFFECT = {
     "encode_boxes": {*LIMITS, "bins"},
+    "encode_rotated_boxes": {*LIMITS, "bins", "plus_one", "clipping"},
+    "decode_rotated_boxes": {"plus_one", "inclusive_corner"},  # which are refused
     "decode_points": {*LIMITS, "bins", "kind"},
 }
 # They must agree with each other or with a shape, so changing one alone may only be refused.

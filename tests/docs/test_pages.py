@@ -53,7 +53,17 @@ def test_the_readme_examples(stand_in_weights):
 
 @pytest.mark.parametrize(
     "page",
-    ["api", "rules", "architecture", "regions", "masks", "merging", "training", "overlaps"],
+    [
+        "api",
+        "rules",
+        "architecture",
+        "regions",
+        "masks",
+        "merging",
+        "training",
+        "overlaps",
+        "rotated",
+    ],
 )
 def test_the_assertions_of_a_page_hold(page):
     torch.manual_seed(0)

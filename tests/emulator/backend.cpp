@@ -11,6 +11,7 @@
 #include "core/paste_masks.h"
 #include "core/prototype_masks.h"
 #include "core/roi_align.h"
+#include "core/rotated_coder.h"
 #include "core/soft_nms.h"
 #include "core/topk_per_level.h"
 #include "cuda/kernels.h"
@@ -33,6 +34,16 @@ void confine_tables(CoderParams<Real>& params) {
 
 template <class Real>
 void confine_tables(CoderBackwardParams<Real>& params) {
+  confine_tables(params.forward);
+}
+
+template <class Real>
+void confine_tables(RotatedCoderParams<Real>& params) {
+  confine_to_host(params.clip.table);
+}
+
+template <class Real>
+void confine_tables(RotatedCoderBackwardParams<Real>& params) {
   confine_tables(params.forward);
 }
 

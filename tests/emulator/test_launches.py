@@ -6,7 +6,14 @@ import torch
 import fastanchors
 
 from ..support import assignments, backends, problems, scenes
-from ..support.cuda_calls import DATA_DEPENDENT_SHAPE, FIXED_SHAPE, head, on_cpu, scored_boxes
+from ..support.cuda_calls import (
+    DATA_DEPENDENT_SHAPE,
+    FIXED_SHAPE,
+    ROTATED,
+    head,
+    on_cpu,
+    scored_boxes,
+)
 from ..support.parity import assert_identical, with_frames
 from . import capturing, counting
 
@@ -46,6 +53,13 @@ def count(name, arguments, multiprocessors=1):
 def test_a_fixed_shape_needs_no_wait(name):
     with capturing():
         counters = count(name, FIXED_SHAPE[name](0), 12)
+    assert (counters.launches, counters.waits) == (LAUNCHES[name], 0)
+
+
+@pytest.mark.parametrize("name", ROTATED)
+def test_rotated_boxes_take_the_same_launches(name):
+    with capturing():
+        counters = count(name, ROTATED[name](0), 12)
     assert (counters.launches, counters.waits) == (LAUNCHES[name], 0)
 
 

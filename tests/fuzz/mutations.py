@@ -20,7 +20,8 @@ from ..support.problems import pick
 INTS = [-1, 0, 1, 2, 3, 17, 65, -5, 2**31, 2**32 + 1, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [*scenes.EXTREMES, -1.0, 0.5, 1.0, 1.0000001, 45.0, 5e-324, 1e300, -1e300]
 STRINGS = {
-    ("form", "anchor_form"): ["corners", "centers", "points", "strided", "none"],
+    ("form", "anchor_form"): ["corners", "centers", "points", "strided", "rotated", "none"],
+    ("clipping",): ["center", "upright"],
     ("kind",): ["delta", "linear", "distance", "corners", "yolov3", "yolov5"],
     ("activation",): ["none", "sigmoid", "softmax"],
     ("factor_mode",): ["product", "sqrt"],

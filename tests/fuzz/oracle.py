@@ -1,16 +1,15 @@
 """The reference's answer to a raw call that the op accepted."""
 
-import dataclasses
 import itertools
 
 import torch
 
-from fastanchors import AnchorGrid, BoxCoding, reference
+from fastanchors import AnchorGrid, reference
 from fastanchors._arguments import FORM_COLUMNS
+from fastanchors.angles import ANGLE_NAMES
+from fastanchors.coding import CODING_NAMES, coding_among
 
 from .ops import roi_align
-
-_CODING_FIELDS = [field.name for field in dataclasses.fields(BoxCoding) if field.init]
 
 
 def answer(call):
@@ -18,7 +17,9 @@ def answer(call):
     if name.startswith("roi_align"):
         return roi_align.answer(call)
     if "anchor_form" in given:
-        given["coding"] = BoxCoding(**{field: given.pop(field) for field in _CODING_FIELDS})
+        name, coding = name.replace("_rotated", ""), coding_among(given)
+        given = {key: given[key] for key in given if key not in (*CODING_NAMES, *ANGLE_NAMES)}
+        given["coding"] = coding
     if (image_info := given.pop("image_info", None)) is not None:
         given["image_sizes"] = image_info
     elif given.get("image_sizes") is not None:
@@ -71,12 +72,12 @@ def _backward(decode, grad, anchors_grad, deltas, anchors, coding, **options):
     wide = torch.float64 in (grad.dtype, deltas.dtype, anchors.dtype)
     dtype = torch.float64 if wide else torch.float32
     frames = anchors.shape[-1] // FORM_COLUMNS[coding.anchor_form]
-    width = frames * (2 if decode is reference.decode_points else 4)
+    width = frames * (2 if decode is reference.decode_points else coding.columns)
     images, rows = len(deltas) if deltas.dim() == 3 else 1, deltas.shape[-2]
     sets = grad.shape[-1] // width
     own = anchors.to(dtype)[..., None, :].expand(images, rows, sets, -1).clone().requires_grad_()
     values = deltas.to(dtype).clone().requires_grad_()
-    per_set = values.reshape(images, rows * sets, width * coding.bins)
+    per_set = values.reshape(images, rows * sets, width + 4 * frames * (coding.bins - 1))
     result = decode(per_set, own.flatten(1, 2), coding, **options)
     of_values, of_anchors = torch.autograd.grad(
         result, (values, own), grad.to(dtype).reshape(result.shape)

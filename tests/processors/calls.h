@@ -1,7 +1,7 @@
 // What the seeded calls of all kernels share. Each op's own call is in calls/.
 #pragma once
 
-#include "core/coding.h"
+#include "core/rotated_coding.h"
 #include "core/scored_boxes.h"
 #include "core/suppression.h"
 #include "trial.h"
@@ -33,6 +33,22 @@ struct Calls {
     coding.bins = last_kind == CodingKind::YoloV5 ? draw.pick({1, 1, 5, 16}) : 1;
     coding.swap = draw.below(2);
     return coding;
+  }
+
+  AngleCoding<Real> angle() {
+    const Rotation rotation = Rotation(1 + draw.below(4));
+    const Real half_turn = in_degrees(rotation) ? 180 : Real(M_PI);
+    return {rotation,
+            half_turn / 3,
+            Real(draw.between(-0.1, 0.1)),
+            -half_turn / 2,
+            half_turn * draw.below(3),
+            half_turn / 2,
+            half_turn / 4,
+            draw.below(2) == 0,
+            draw.below(2) == 0,
+            draw.below(2) == 0,
+            Clipping(draw.below(2))};
   }
 
   Grid grid(AnchorForm form) {

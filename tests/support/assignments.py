@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-RULES = ["ultralytics", "one-to-one", "tood", "yolox", "rtmdet", "atss", "fcos"]
+RULES = ["ultralytics", "one-to-one", "oriented", "tood", "yolox", "rtmdet", "atss", "fcos"]
 
 
 class Scene(NamedTuple):
@@ -49,7 +49,16 @@ class Scene(NamedTuple):
             return "match_simota", head | options
         if rule == "one-to-one":
             head |= {"rule": "ultralytics", "top_k": 7, "max_per_object": 1}
+        if rule == "oriented":
+            head |= {"predicted": turned(self.predicted), "boxes": turned(self.boxes)}
+            head |= {"rule": "ultralytics", "rotation": "cw_radians"}
         return "match_task_aligned", head | {"points": self.points[:, :2]} | options
+
+
+def turned(corners):
+    """Rotated boxes of the same centres and sides, whose angles follow from those."""
+    low, high = corners[..., :2], corners[..., 2:]
+    return torch.cat([(low + high) / 2, high - low, 0.37 * (low[..., :1] + high[..., 1:]) % 3], -1)
 
 
 def scene(rng, batch=(2,), objects=8, size=(96, 128), strides=(8, 16, 32), classes=3, per_cell=1):

@@ -44,6 +44,10 @@ def anchors(rng, form, *shape, frames=1, dtype=torch.float32):
     """``[*shape, frames * columns]``, within an image of about 200 pixels."""
     centers = rng.uniform(0, 200, (*shape, frames, 2))
     sizes = rng.uniform(8, 60, centers.shape)
+    if form == "rotated":
+        angles = rng.uniform(-180, 180, (*shape, frames, 1))
+        angles = np.where(rng.random(angles.shape) < 1 / 3, angles / 200, angles)
+        return scenes.tensor(np.concatenate([centers, sizes, angles], axis=-1), dtype).flatten(-2)
     columns = {
         "points": [centers],
         "centers": [centers, sizes],

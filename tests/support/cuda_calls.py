@@ -5,7 +5,7 @@ Each maps a seed to a function's name and keyword arguments. The shapes do not d
 
 from fastanchors import AnchorGrid, BoxCoding
 
-from . import assignments, backends, codings, masks, rotated, scenes
+from . import assignments, backends, codings, masks, rotated, rotated_codings, scenes
 from .parity import run
 
 
@@ -134,5 +134,32 @@ DATA_DEPENDENT_SHAPE = {
     "detections": lambda seed: head(seed, score_threshold=0.7),
 }
 
-EVERY_CALL = [*FIXED_SHAPE.items(), *DATA_DEPENDENT_SHAPE.items()]
+
+def _rotated_coding(seed, values):
+    rng, coding = scenes.seeded(seed), rotated_codings.CODINGS["mmrotate_le90"]
+    deltas, anchors = rotated_codings.inputs(rng, coding, 2, 300)
+    call = {"anchors": anchors, "coding": coding}
+    if values == "deltas":
+        return call | {"deltas": deltas, "image_sizes": (90, 150)}
+    return call | {"boxes": rotated_codings.boxes(rng, "cw_radians", 2, 300)}
+
+
+def _rotated_matching(seed):
+    rows = {key: assignments.turned(_matching(seed)[key]) for key in ("anchors", "boxes")}
+    return _matching(seed) | rows | {"rotation": "cw_radians"}
+
+
+_ROTATED_GRID = AnchorGrid.detectron2_rotated([[16], [32]], [0.5], [4, 8], [-60, 0, 60], offset=0)
+
+# These have fixed shapes too.
+ROTATED = {
+    "grid_anchors": lambda seed: {"grid": _ROTATED_GRID, "feature_sizes": [(9, 9), (5, 5)]},
+    "decode_boxes": lambda seed: _rotated_coding(seed, "deltas"),
+    "encode_boxes": lambda seed: _rotated_coding(seed, "boxes"),
+    "match_anchors": _rotated_matching,
+    "match_task_aligned": _assigning("oriented"),
+}
+
+EVERY_CALL = [*FIXED_SHAPE.items(), *DATA_DEPENDENT_SHAPE.items(), *ROTATED.items()]
 CALL_IDS = [*FIXED_SHAPE, *(f"{name}, uncapped" for name in DATA_DEPENDENT_SHAPE)]
+CALL_IDS += [f"{name}, rotated" for name in ROTATED]

@@ -16,8 +16,8 @@ struct Fcos {
 
   FA_INLINE void prepare(Object<V>& o, int64_t first, uint32_t lanes) const {
     const auto& params = scene.params;
-    o.own = params.overridden ? scene.read(params.overrides, first, lanes, 0) : area(o.box, 0);
-    o.label = o.own == o.own ? o.label : splat<V>(-1);
+    o.own[0] = params.overridden ? scene.read(params.overrides, first, lanes, 0) : area(o.box, 0);
+    o.label = o.own[0] == o.own[0] ? o.label : splat<V>(-1);
   }
 
   FA_INLINE void prepare(Anchor<V>& a, int64_t first, uint32_t lanes) const {
@@ -55,7 +55,7 @@ struct Fcos {
 
   template <class Score>
   FA_INLINE Real rank(const Object<Real>& o, const Anchor<Real>&, Score) const {
-    return o.own;
+    return o.own[0];
   }
 
   // The centreness.

@@ -13,9 +13,6 @@
 
 #include "core/assigners.h"
 
-// For a lambda that is the body of a hot loop.
-#define FA_LAMBDA __attribute__((always_inline))
-
 namespace fastanchors::assigners {
 
 template <class V>
@@ -31,7 +28,7 @@ struct Object {
   Box<V> box;
   Box<V> zone;  // where a point counts as inside
   V x, y;       // the centre
-  V own;
+  V own[2];
   V label;  // -1 for an object that is absent
 };
 

@@ -42,13 +42,10 @@ struct ReadObjects {
       const double label = view.is_floating() ? view.real<double>(at) : double(view.integer(at));
       return label >= 0 && label < double(params.classes) ? Real(int32_t(label)) : Real(-1);
     });
-    const auto solid = is_finite(box) & Upright<Real>{1, 0}.has_area(box);
-    Object<V> object{box,
-                     box,
-                     midpoint(box.x1, box.x2),
-                     midpoint(box.y1, box.y2),
-                     V{},
-                     solid ? labels : splat<V>(-1)};
+    Object<V> object{box, box, midpoint(box.x1, box.x2), midpoint(box.y1, box.y2), {}, labels};
+    if (params.rule != AssignerRule::Oriented) {  // whose `prepare` knows its solid boxes
+      object.label = (is_finite(box) & Upright<Real>{1, 0}.has_area(box)) ? labels : splat<V>(-1);
+    }
     Rule{scene}.prepare(object, first, lanes);
     Team::store(scene.objects, vector, object);
   }
@@ -248,9 +245,11 @@ template <class Team, class Real, class Run>
 void run_steps(const AssignerParams<Real>& params, const Tables<Team>& tables, Run run) {
   switch (params.rule) {
     case AssignerRule::Ultralytics:
-      return run_rule<Team, TaskAligned<Team, true>>(params, tables, run);
+      return run_rule<Team, TaskAligned<Team, ByCompleteIou>>(params, tables, run);
     case AssignerRule::Tood:
-      return run_rule<Team, TaskAligned<Team, false>>(params, tables, run);
+      return run_rule<Team, TaskAligned<Team, ByIou>>(params, tables, run);
+    case AssignerRule::Oriented:
+      return run_rule<Team, TaskAligned<Team, ByProbIou>>(params, tables, run);
     case AssignerRule::Yolox:
       return run_rule<Team, SimOta<Team, false>>(params, tables, run);
     case AssignerRule::Rtmdet:

@@ -45,20 +45,18 @@ struct CompleteIou {
   }
 };
 
-// ultralytics ranks the anchors inside an object. TOOD ranks all, and then drops those outside.
-template <class Team, bool Ultralytics>
-struct TaskAligned {
-  using V = typename Team::V;
-  using Real = ScalarOf<V>;
-  static constexpr bool kPoints = true, kStrides = false, kBoxes = true, kLabels = true;
-  static constexpr bool kOpenClash = Ultralytics, kRescales = true;
-  static constexpr Real kMargin = Real(Ultralytics ? 1e-9 : 0.01);
-  static constexpr Real kEpsilon = Real(Ultralytics ? 1e-9 : 1e-7);
+// Each of the next types says how a form of the rule measures: what it works out once for an object
+// and an anchor, their overlap, and whether the anchor's point is inside.
 
-  const Scene<Team>& scene;
+template <bool Ultralytics>
+struct ByUprightBoxes {
+  static constexpr bool kUltralytics = Ultralytics;
+  static constexpr double kMargin = Ultralytics ? 1e-9 : 0.01;
 
-  FA_INLINE void prepare(Object<V>& o, int64_t, uint32_t) const {
-    if (Ultralytics) o.own = CompleteIou::angle(o.box);
+  template <class Team, class V>
+  static FA_INLINE void prepare(const Scene<Team>& scene, Object<V>& o, int64_t, uint32_t) {
+    using Real = ScalarOf<V>;
+    if (Ultralytics) o.own[0] = CompleteIou::angle(o.box);
     if (!(scene.params.min_size > 0)) return;
     const V least = splat<V>(scene.params.min_size);
     const V x = max_of(o.box.x2 - o.box.x1, least) * Real(0.5);
@@ -66,13 +64,105 @@ struct TaskAligned {
     o.zone = {o.x - x, o.y - y, o.x + x, o.y + y};
   }
 
-  FA_INLINE void prepare(Anchor<V>& a, int64_t, uint32_t) const {
+  template <class Team, class V>
+  static FA_INLINE void prepare(const Scene<Team>&, Anchor<V>& a, int64_t, uint32_t) {
     if (Ultralytics) a.own[0] = CompleteIou::angle(a.box);
   }
 
+  template <class V>
+  static FA_INLINE V overlap(const Object<V>& o, const Anchor<V>& a) {
+    return Ultralytics ? CompleteIou::of(o.box, o.own[0], a.box, a.own[0]) : iou(o.box, a.box, 0);
+  }
+
+  template <class V>
+  static FA_INLINE auto is_inside(const Object<V>& o, const Anchor<V>& a, ScalarOf<V>) {
+    return holds(o.zone, point_of(a), kMargin);
+  }
+};
+
+using ByCompleteIou = ByUprightBoxes<true>;
+using ByIou = ByUprightBoxes<false>;
+
+// Here a `box` is (cx, cy, w, h), with a width of 0 if it overlaps nothing, and `own` is the
+// direction of that width. An object's zone is the hull of the points that are inside.
+struct ByProbIou {
+  static constexpr bool kUltralytics = true;
+  static constexpr double kMargin = 0;
+
+  template <class Team, class V>
+  static FA_INLINE void prepare(const Scene<Team>& scene, Object<V>& o, int64_t first,
+                                uint32_t lanes) {
+    using Real = ScalarOf<V>;
+    RotatedBox<V> box = turn(o, scene.read(scene.params.boxes, first, lanes, 4), scene.params);
+    o.label = box.area > Real(0) ? o.label : splat<V>(-1);
+    box.width = max_of(box.width, splat<V>(scene.params.min_size));
+    box.height = max_of(box.height, splat<V>(scene.params.min_size));
+    o.zone = Polygon<Real>{{}, Measure::IoU}.template hull<V>(
+        [&](int i) FA_LAMBDA { return box.quad(i); });
+  }
+
+  // A head without bins can predict negative sides, and a Gaussian has only their squares.
+  template <class Team, class V>
+  static FA_INLINE void prepare(const Scene<Team>& scene, Anchor<V>& a, int64_t first,
+                                uint32_t lanes) {
+    a.box = {a.box.x1, a.box.y1, absolute(a.box.x2), absolute(a.box.y2)};
+    const V angle = scene.read(scene.params.anchor_boxes, first, lanes, 4);
+    a.x = is_finite(turn(a, angle, scene.params)) ? a.x : splat<V>(NAN);
+  }
+
+  template <class V>
+  static FA_INLINE V overlap(const Object<V>& o, const Anchor<V>& a) {
+    return Gaussian<ScalarOf<V>>{}.template overlap<V>(quads_of(o), quads_of(a));
+  }
+
+  // A point on a side is inside.
+  template <class V>
+  static FA_INLINE auto is_inside(const Object<V>& o, const Anchor<V>& a, ScalarOf<V> min_size) {
+    const V x = a.x - o.box.x1, y = a.y - o.box.y1, least = splat<V>(min_size);
+    const V along = x * o.own[0] + y * o.own[1], across = y * o.own[0] - x * o.own[1];
+    return (absolute(along) <= ScalarOf<V>(0.5) * max_of(o.box.x2, least)) &
+           (absolute(across) <= ScalarOf<V>(0.5) * max_of(o.box.y2, least));
+  }
+
+ private:
+  template <class Row, class V>
+  static FA_INLINE RotatedBox<V> turn(Row& row, V angle,
+                                      const AssignerParams<ScalarOf<V>>& params) {
+    const auto box =
+        rotated_box(row.box.x1, row.box.y1, row.box.x2, row.box.y2, angle, params.rotation);
+    row.box.x2 = box.area > ScalarOf<V>(0) ? box.width : V{};
+    row.own[0] = box.cos;
+    row.own[1] = box.sin;
+    return box;
+  }
+
+  template <template <class> class Row, class V>
+  static FA_INLINE auto quads_of(const Row<V>& row) {
+    return [&row](int i) FA_LAMBDA {
+      return i == 0 ? row.box : Box<V>{V{}, row.own[0], row.own[1], row.box.x2 * row.box.y2};
+    };
+  }
+};
+
+// ultralytics ranks the anchors inside an object. TOOD ranks all, and then drops those outside.
+template <class Team, class By>
+struct TaskAligned {
+  using V = typename Team::V;
+  using Real = ScalarOf<V>;
+  static constexpr bool kPoints = true, kStrides = false, kBoxes = true, kLabels = true;
+  static constexpr bool kOpenClash = By::kUltralytics, kRescales = true;
+  static constexpr Real kEpsilon = Real(By::kUltralytics ? 1e-9 : 1e-7);
+
+  const Scene<Team>& scene;
+
+  template <class Row>
+  FA_INLINE void prepare(Row& row, int64_t first, uint32_t lanes) const {
+    By::prepare(scene, row, first, lanes);
+  }
+
   template <class W>
-  static FA_INLINE W overlap(const Object<W>& o, const Anchor<W>& a) {
-    return Ultralytics ? CompleteIou::of(o.box, o.own, a.box, a.own[0]) : iou(o.box, a.box, 0);
+  FA_INLINE auto is_inside(const Object<W>& o, const Anchor<W>& a) const {
+    return By::is_inside(o, a, scene.params.min_size);
   }
 
   // At most 1, so a poor overlap rules an anchor out before its score is fetched.
@@ -89,35 +179,35 @@ struct TaskAligned {
     scene.search(
         best, 0, scene.params.num_anchors,
         [&](const Bounds<V>& b) FA_LAMBDA {
-          if (Ultralytics) return open_if<V>(holds(o.zone, b.points, kMargin));
+          if (By::kUltralytics) return open_if<V>(holds(o.zone, b.points, By::kMargin));
           return open_if<V>(shared_area(o.box, b.boxes) > Real(0));
         },
         [&](int64_t first, uint32_t& lanes, const Anchor<V>& a) FA_LAMBDA {
-          if (Ultralytics) lanes &= Team::bits(holds(o.zone, point_of(a), kMargin));
+          if (By::kUltralytics) lanes &= Team::bits(is_inside(o, a));
           if (lanes == 0) return V{};
-          const V overlaps = overlap(o, a), floors = -power(overlaps, scene.params.beta);
+          const V overlaps = By::overlap(o, a), floors = -power(overlaps, scene.params.beta);
           lanes &= Team::bits((overlaps > Real(0)) & (floors <= best.worst()));
           if (lanes == 0) return V{};
           return floors *
                  score_factor(scene.read(scene.params.scores, first, lanes, int64_t(object.label)));
         });
     best.for_each([&](int, uint32_t anchor) FA_LAMBDA {
-      if (holds(object.zone, point_of(Team::row(scene.anchors, anchor)), kMargin)) claim(anchor);
+      if (is_inside(object, Team::row(scene.anchors, anchor))) claim(anchor);
     });
   }
 
   FA_INLINE V least_rank(const Object<V>& o, const Anchor<V>& a) const {
-    return open_if<V>(holds(o.zone, point_of(a), kMargin));
+    return open_if<V>(is_inside(o, a));
   }
 
   template <class W, class Score>
   FA_INLINE W rank(const Object<W>& o, const Anchor<W>& a, Score) const {
-    return -overlap(o, a);
+    return -By::overlap(o, a);
   }
 
   template <class Score>
   FA_INLINE Outcome<Real> outcome(const Object<Real>& o, const Anchor<Real>& a, Score score) const {
-    const Real value = overlap(o, a);
+    const Real value = By::overlap(o, a);
     return {score_factor(score()) * power(value, scene.params.beta), value};
   }
 };

@@ -1,6 +1,9 @@
 // Some consecutive anchors, laid out to be compared with one ground-truth box after another.
 #pragma once
 
+#include <vector>
+
+#include "core/geometry/upright.h"
 #include "cpu/common/read.h"
 #include "cpu/common/rows.h"
 
@@ -8,18 +11,49 @@ namespace fastanchors::FA_ISA {
 
 constexpr int64_t kTileAnchors = 64;
 
-template <class Real, class Overlap>
-class AnchorTile {
-  using V = Vec<Real>;
-  static constexpr int lanes = kLanes<Real>;
-
- public:
-  static constexpr int kVectors = kTileAnchors / lanes;
+// What a tile of any geometry tells the matcher.
+template <class Real>
+struct TileOverlaps {
+  static constexpr int lanes = kLanes<Real>, kVectors = kTileAnchors / lanes;
 
   int64_t first, size;
   uint64_t finite;  // a bit for each anchor; the others overlap nothing
   Box<Real> hull;
-  V overlaps[kVectors];  // with the box that was last compared
+  Vec<Real> overlaps[kVectors];  // with the box that was last compared
+
+  void place(int64_t tile, int64_t num_anchors) {
+    first = tile * kTileAnchors;
+    size = std::min(kTileAnchors, num_anchors - first);
+  }
+
+  // The anchors whose overlap equals `value`.
+  uint64_t reaching(Real value) const {
+    uint64_t bits = 0;
+    for (int v = 0; v < kVectors; ++v) {
+      bits |= uint64_t(mask_bits(overlaps[v] == value)) << v * lanes;
+    }
+    return bits & present();
+  }
+
+  uint64_t present() const { return ~uint64_t(0) >> (kTileAnchors - size); }
+};
+
+// Appends a ground-truth box's row, as a tile compares it. It starts with the frames.
+template <class Real>
+void append_truth(const Upright<Real>& geometry, const RowView& boxes, int64_t image,
+                  int64_t number, std::vector<Box<Real>>& rows) {
+  for (int frame = 0; frame < geometry.frames; ++frame) {
+    rows.push_back(read_box<Real>(boxes, image, number, frame));
+  }
+}
+
+template <class Real, class Overlap>
+class AnchorTile : public TileOverlaps<Real> {
+  using V = Vec<Real>;
+  static constexpr int lanes = kLanes<Real>;
+
+ public:
+  static constexpr int kVectors = TileOverlaps<Real>::kVectors;
 
   AnchorTile(const RowView& anchors, int64_t image, int64_t num_anchors, const Overlap& geometry)
       : anchors_(anchors),
@@ -29,9 +63,9 @@ class AnchorTile {
         boxes_(kVectors * geometry.frames) {}
 
   void load(int64_t tile) {
-    first = tile * kTileAnchors;
-    size = std::min(kTileAnchors, num_anchors_ - first);
-    const Real* rows = read_rows(anchors_, image_, first, size, 4 * geometry_.frames, spare_);
+    this->place(tile, num_anchors_);
+    const Real* rows =
+        read_rows(anchors_, image_, this->first, this->size, 4 * geometry_.frames, spare_);
     geometry_.frames > 1 ? transpose<true>(rows) : transpose<false>(rows);
   }
 
@@ -45,23 +79,12 @@ class AnchorTile {
     return geometry_.frames > 1 ? compare_frames<true>(row) : compare_frames<false>(row);
   }
 
-  // The anchors whose overlap equals `value`.
-  uint64_t reaching(Real value) const {
-    uint64_t bits = 0;
-    for (int v = 0; v < kVectors; ++v) {
-      bits |= uint64_t(mask_bits(overlaps[v] == value)) << v * lanes;
-    }
-    return bits & present();
-  }
-
-  uint64_t present() const { return ~uint64_t(0) >> (kTileAnchors - size); }
-
  private:
   template <bool Tubes>
   void transpose(const Real* rows) {
     const Overlap geometry = with_known_frames<Tubes>(geometry_);
     const int frames = geometry.frames;
-    const int64_t last = size - 1;
+    const int64_t last = this->size - 1;
     Box<V> span = nowhere<V>();
     uint64_t bits = 0;
     for (int v = 0; v < kVectors; ++v) {
@@ -82,8 +105,8 @@ class AnchorTile {
       bits |= uint64_t(own) << v * lanes;
       span = hull_of(span, geometry.template hull<V>([&](int frame) { return tube[frame]; }));
     }
-    finite = bits & present();
-    hull = hull_of_lanes(span);
+    this->finite = bits & this->present();
+    this->hull = hull_of_lanes(span);
   }
 
   template <bool Tubes>
@@ -93,9 +116,9 @@ class AnchorTile {
     const Box<V>* boxes = boxes_.data();
     V peak{};
     for (int v = 0; v < kVectors; ++v) {
-      overlaps[v] = geometry.template overlap<V>(
+      this->overlaps[v] = geometry.template overlap<V>(
           own, [&](int frame) { return boxes[v * geometry.frames + frame]; });
-      peak = max_of(peak, overlaps[v]);
+      peak = max_of(peak, this->overlaps[v]);
     }
     return peak;
   }

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "cpu/index/hull_tree.h"
-#include "cpu/match/anchor_tile.h"
+#include "cpu/match/rotated_tile.h"
 
 namespace fastanchors::FA_ISA {
 
@@ -29,13 +29,18 @@ class Truths {
          Wanted wanted)
       : geometry_(geometry) {
     for (int32_t number = 0; number < count; ++number) {
-      const auto row = [&](int frame) { return read_box<Real>(boxes, image, number, frame); };
-      if (!wanted(number) || !geometry.is_solid(row)) continue;
-      for (int frame = 0; frame < geometry.frames; ++frame) frames_.push_back(row(frame));
-      numbers.push_back(number);
+      if (!wanted(number)) continue;
+      const size_t start = rows_.size();
+      append_truth(geometry, boxes, image, number, rows_);
+      quads_ = int64_t(rows_.size() - start);
+      if (geometry.is_solid(frames_of(&rows_[start].x1))) {
+        numbers.push_back(number);
+      } else {
+        rows_.resize(start);
+      }
     }
     if (size() > kFewBoxes && tiles > kFewTiles) {
-      trees_ = frame_trees<Real>({row(0), nullptr, size(), 4 * geometry.frames}, geometry);
+      trees_ = frame_trees<Real>({row(0), nullptr, size(), 4 * quads_}, geometry);
       return;
     }
     const int64_t blocks = divide_up(size(), kLanes<Real>);
@@ -52,7 +57,7 @@ class Truths {
 
   int64_t size() const { return int64_t(numbers.size()); }
   bool has_trees() const { return !trees_.empty(); }
-  const Real* row(int64_t truth) const { return &frames_[truth * geometry_.frames].x1; }
+  const Real* row(int64_t truth) const { return &rows_[truth * quads_].x1; }
 
   // Without trees: calls visit(truth), in order, for each that may overlap something in `hull`.
   template <class Visit>
@@ -118,7 +123,8 @@ class Truths {
   }
 
   const Overlap geometry_;
-  std::vector<Box<Real>> frames_;
+  std::vector<Box<Real>> rows_;
+  int64_t quads_ = 0;  // in a row
   Scratch<Box<V>> hulls_;
   std::vector<HullTree<Real>> trees_;
 };

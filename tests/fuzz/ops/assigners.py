@@ -10,7 +10,7 @@ from ...support.raw import raw_call
 from .. import draw
 
 _RULES = {
-    "match_task_aligned": ["ultralytics", "tood"],
+    "match_task_aligned": ["ultralytics", "tood", "oriented"],
     "match_simota": ["yolox", "rtmdet"],
     "match_atss": ["atss"],
     "match_fcos": ["fcos"],

@@ -1,6 +1,7 @@
 import fastanchors
+from fastanchors._overlap import ROTATIONS
 
-from ...support import scenes
+from ...support import rotated_codings, scenes
 from ...support.problems import pick
 from ...support.raw import RawCall, raw_call
 from .. import draw
@@ -27,4 +28,13 @@ def valid_call(rng, name):
         min_force_iou=pick(rng, 0, 0, 0.1, 0.5),
         plus_one=rng.random() < 0.3,
     )
+    if rng.random() < 0.25:
+        rotation = pick(rng, *ROTATIONS)
+        rows = {
+            key: draw.stored(
+                rng, rotated_codings.boxes(rng, rotation, *call.arguments[key].shape[:-1])
+            )
+            for key in ("anchors", "boxes")
+        }
+        call = call.changed(**rows, rotation=rotation, plus_one=False)
     return RawCall(name, call.arguments)

@@ -7,12 +7,17 @@ namespace fastanchors::calls {
 template <class Real>
 void match_by_cost(Calls<Real>& c) {
   auto& draw = c.draw;
-  AssignerParams<Real> p{AssignerRule(draw.below(6)), c.images, 50 + c.size(2000), c.size(60), 3};
+  AssignerParams<Real> p{AssignerRule(draw.below(7)), c.images, 50 + c.size(2000), c.size(60), 3};
   p.points = draw.uniform(p.images, p.num_anchors, 4, 8, 300);
   p.anchor_boxes = draw.boxes(p.images, p.num_anchors, 1);
   p.scores = draw.uniform(p.images, p.num_anchors, p.classes, 0, 1);
   p.ranges = draw.rows(p.images, p.num_anchors, 2, [](int64_t, int64_t end) { return 200 * end; });
   p.boxes = draw.boxes(p.images, p.num_boxes, 1);
+  if (p.rule == AssignerRule::Oriented) {
+    p.rotation = Rotation(1 + draw.below(4));
+    p.anchor_boxes = draw.uniform(p.images, p.num_anchors, kRotatedColumns, 1, 300);
+    p.boxes = draw.uniform(p.images, p.num_boxes, kRotatedColumns, 1, 300);
+  }
   p.labels = draw.uniform(p.images, p.num_boxes, 1, 0, p.classes);
   p.logits = draw.below(2);
   p.top_k = 1 + draw.below(kMaxPicks);
