@@ -21,7 +21,7 @@ from .acceleration import PartStatus, accelerate, acceleration_report, restore
 from .angles import AngleCoding
 from .build import BuildInfo, build_info, cmake_prefix_path
 from .coding import BoxCoding
-from .endings import LateFactors, SoftNMS
+from .endings import NMS, LateFactors, SoftNMS
 from .engine import Detections, ImageDetections
 from .export import register_rules as _register_export_rules
 from .grid import AnchorGrid
@@ -36,6 +36,7 @@ __version__ = "0.2.0.dev0"
 __all__ = [
     "BACKGROUND",
     "IGNORED",
+    "NMS",
     "AccelerationWarning",
     "AnchorGrid",
     "AngleCoding",

@@ -3,9 +3,28 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
-from . import _arguments
+from . import _arguments, _overlap
 
 Decay: TypeAlias = Literal["linear", "gaussian"]
+
+
+@dataclass(frozen=True)
+class NMS:
+    """An ending that is NMS with other choices. As with plain NMS, work stops at the cap.
+
+    Oriented YOLO's is ``NMS("probiou", greedy=False)``.
+
+    Attributes:
+        overlap: what ``iou_threshold`` applies to, as in :func:`fastanchors.nms`.
+        greedy: if False, removed boxes still remove worse ones.
+    """
+
+    overlap: _overlap.Overlap = "iou"
+    greedy: bool = True
+
+    def __post_init__(self) -> None:
+        _overlap.arguments(self.overlap, None)
+        object.__setattr__(self, "greedy", bool(self.greedy))
 
 
 @dataclass(frozen=True)
@@ -57,12 +76,14 @@ class LateFactors:
             _arguments.of_type(self.then, SoftNMS, "then")
 
 
-Ending: TypeAlias = LateFactors | SoftNMS
+Ending: TypeAlias = NMS | LateFactors | SoftNMS
 
 
 def steps_of(ending: Ending | None) -> tuple[LateFactors | None, SoftNMS | None]:
     if isinstance(ending, LateFactors):
         return ending, ending.then
-    if ending is None or isinstance(ending, SoftNMS):
+    if isinstance(ending, SoftNMS):
         return None, ending
-    raise TypeError(f"ending must be None, a LateFactors or a SoftNMS, got {ending!r}")
+    if ending is None or isinstance(ending, NMS):
+        return None, None
+    raise TypeError(f"ending must be None, an NMS, a LateFactors or a SoftNMS, got {ending!r}")

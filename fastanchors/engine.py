@@ -28,7 +28,7 @@ class Detections(NamedTuple):
     """What :func:`detections` and :func:`proposals` return: K rows for each image, best first.
 
     Attributes:
-        boxes: ``[N, K, 4 * T]`` corners, padded with 0.
+        boxes: ``[N, K, 4 * T]`` corners, or ``[N, K, 5]`` rotated boxes, padded with 0.
         scores: ``[N, K]``, padded with 0.
         labels: ``[N, K]`` int64 class numbers as the head counts them, padded with -1.
         indices: ``[N, K]`` int64 anchor numbers, padded with -1. Use them to fetch landmarks or

@@ -14,7 +14,7 @@ enum class Scope : int32_t { Image, Level, Class };
 struct HeadLevel {
   LevelShape shape;  // equal to the grid's, where there is one
   MapView scores;    // `classes` channels
-  MapView deltas;    // channels [class if per_class_deltas, frame, 4, bins]
+  MapView deltas;    // channels [class if per_class_deltas, frame, the coding's channel]
   MapView factors;   // one channel, unless the factor mode is None
 };
 
@@ -34,6 +34,10 @@ struct CandidatesParams {
   int64_t top_k;  // or kNoLimit
   Scope top_k_per;
   BoxRules<Real> rules;
+  AngleCoding<Real> angle;  // if it is given, boxes are rotated, and there is one frame
+
+  // Of the deltas of one frame.
+  FA_INLINE int channels() const { return 4 * coding.bins + angle.given(); }
 };
 
 // Where a candidate's inputs are.
@@ -54,12 +58,12 @@ FA_INLINE Candidate locate(const CandidatesParams<Real>& params, uint32_t index)
           params.levels[level].shape.site(anchor)};
 }
 
-// The offset, in its level's deltas, of the first of a frame's 4 * bins channels.
+// The offset, in its level's deltas, of the first of a frame's channels.
 template <class Real>
 FA_INLINE int64_t delta_offset(const CandidatesParams<Real>& params, int64_t image,
                                const Candidate& candidate, int frame) {
   const int64_t set = params.per_class_deltas ? candidate.label : 0;
-  const int64_t channel = (set * params.frames + frame) * 4 * params.coding.bins;
+  const int64_t channel = (set * params.frames + frame) * params.channels();
   return params.levels[candidate.level].deltas.offset(image, candidate.site, channel);
 }
 

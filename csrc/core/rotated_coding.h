@@ -12,6 +12,17 @@ struct RotatedRow {
   V x, y, width, height, angle;
 };
 
+template <class V>
+FA_INLINE auto is_finite(const RotatedRow<V>& row) {
+  return is_finite(Box<V>{row.x, row.y, row.width, row.height}) &
+         (row.angle - row.angle == ScalarOf<V>(0));
+}
+
+template <class V>
+FA_INLINE RotatedBox<V> rotated_box(const RotatedRow<V>& row, Rotation rotation) {
+  return rotated_box(row.x, row.y, row.width, row.height, row.angle, rotation);
+}
+
 enum class Clipping : int32_t {
   Center,   // only the centre, to the last pixel
   Upright,  // only boxes within one degree of angle 0, as if they were upright

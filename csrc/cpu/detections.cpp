@@ -40,12 +40,19 @@ Ranked<Real> detect(const DetectionsParams<Real>& params, int64_t image, int64_t
 template <class Real>
 void write_image(const DetectionsParams<Real>& params, const Ranked<Real>& kept, int64_t image,
                  int64_t places, const DetectionsOutputs<Real>& out) {
-  const int64_t width = 4 * params.suppression.geometry.frames, first = image * places,
-                size = kept.size;
+  const AnyOverlap<Real>& geometry = params.suppression.geometry;
+  const int64_t width = geometry.columns(), first = image * places, size = kept.size;
   const uint32_t classes = params.scoring.classes;
   Real *boxes = out.boxes + first * width, *scores = out.scores + first;
   int64_t *labels = out.labels + first, *indices = out.indices + first;
-  std::fill(std::copy_n(kept.boxes.data(), size * width, boxes), boxes + places * width, Real(0));
+  if (geometry.is_rotated()) {  // its quads start with a user's row
+    for (int64_t i = 0; i < size; ++i) {
+      std::copy_n(&kept.boxes[4 * kRotatedQuads * i], kRotatedColumns, boxes + i * width);
+    }
+  } else {
+    std::copy_n(kept.boxes.data(), size * width, boxes);
+  }
+  std::fill(boxes + size * width, boxes + places * width, Real(0));
   for_each_vector<Real>(size, [&](int64_t, auto lane) {
     const Vec<Real> values = params.scoring.score_of_rank(
         gather<Real>([&](int i) { return key_value<Real>(kept.keys[lane(i)]); }));

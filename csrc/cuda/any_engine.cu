@@ -36,9 +36,10 @@ struct AnySource {
 
   FA_DEVICE bool frame(const CandidatesParams<Real>& params, int64_t image, Key<Real> key, int quad,
                        Box<Real>& box) const {
-    const bool valid = boxes.decodes ? boxes.decoded.frame(params, image, key, quad, box)
-                                     : all_better.geometry.read_quad(boxes.given.boxes, image,
-                                                                     key_index(key), quad, box);
+    const bool valid = params.angle.given() ? decode_quad(params, image, key, quad, box)
+                       : boxes.decodes ? boxes.decoded.frame(params, image, key, quad, box)
+                                       : all_better.geometry.read_quad(boxes.given.boxes, image,
+                                                                       key_index(key), quad, box);
     return valid && !all_better.is_marked(image, key);
   }
 

@@ -78,7 +78,7 @@ AngleCoding<double> AngleArguments::parse(const Coding<double>& coding) const {
 void require_fitting_anchors(const Coding<double>& coding, const AngleCoding<double>& angle,
                              int64_t frames) {
   require(angle.given() || coding.form != AnchorForm::Rotated,
-          "anchor_form 'rotated' needs a coding with an angle, got an upright one");
+          "a coding must have an angle for anchor_form 'rotated', got an upright one");
   require(!angle.given() || frames == 1, "frames must be 1 for rotated boxes, got ", frames);
 }
 

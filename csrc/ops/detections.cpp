@@ -4,6 +4,7 @@
 
 #include "ops/coding.h"
 #include "ops/heads.h"
+#include "ops/overlap.h"
 
 namespace fastanchors {
 namespace {
@@ -98,6 +99,9 @@ struct Arguments {
   FA_ARGUMENT(std::string, nms_per, "\"class\"");
   FA_SIZE(Maybe<int64_t>, max_per_group, "None");
   FA_SIZE(Maybe<int64_t>, max_output, "None");
+  AngleArguments angle{in};
+  FA_ARGUMENT(std::string, overlap, "\"iou\"");
+  FA_ARGUMENT(bool, greedy, "True");
 };
 
 std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(const Arguments& given) {
@@ -109,7 +113,11 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(const Arguments& g
   const Coding<double> coding = given.coding.parse();
   const int64_t images = narrow(scores[0].size(0), "the batch size");
   const int64_t frames = in_range<int64_t>(given.frames, 1, kMaxRepeat, "frames");
-  const int64_t width = frames * 4 * coding.bins;
+  const AngleCoding<double> angle = given.angle.parse(coding);
+  require_fitting_anchors(coding, angle, frames);
+  require(!angle.given() || !given.scale_to_image,
+          "scale_to_image cannot be used with rotated boxes, which a stretch would shear");
+  const int64_t width = frames * (4 * coding.bins + angle.given());
 
   // The anchors.
   const bool has_grid = given.cells && given.anchors_per_cell && given.strides && given.offsets;
@@ -184,6 +192,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(const Arguments& g
     params.grid = grid;
     params.anchors = anchor_view;
     params.coding = rounded<Real>(coding);
+    params.angle = rounded<Real>(angle);
     params.per_class_deltas = sets > 1;
     params.image_sizes = sizes;
 
@@ -211,7 +220,9 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(const Arguments& g
     params.rules.min_size = at_least<Real>(not_nan(given.min_size.value_or(-INFINITY), "min_size"));
     params.rules.plus = given.pixel_plus_one;
 
-    params.suppression.geometry = {params.frames, Real(given.pixel_plus_one)};
+    params.suppression.geometry =
+        parse_overlap<Real>(given.overlap, angle.rotation, params.frames, given.pixel_plus_one);
+    params.suppression.greedy = given.greedy;
     params.suppression.iou_threshold =
         Real(in_range(given.iou_threshold.value_or(1), 0.0, 1.0, "iou_threshold"));
     params.suppression.max_per_group = limit(given.max_per_group, "max_per_group");
@@ -221,7 +232,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> detections(const Arguments& g
     std::optional<Tensor> results[5];
     const auto allocate = [&](int64_t places) {
       DetectionsOutputs<Real> outputs;
-      results[0] = call.output(outputs.boxes, {images, places, 4 * frames});
+      results[0] =
+          call.output(outputs.boxes, {images, places, params.suppression.geometry.columns()});
       results[1] = call.output(outputs.scores, {images, places});
       results[2] = call.output(outputs.labels, {images, places});
       results[3] = call.output(outputs.indices, {images, places});

@@ -7,11 +7,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from .. import _arguments, _packing
+from .. import _arguments, _overlap, _packing
 from .. import _registration as register
 from .._library import ops
+from ..angles import ANGLE_NAMES, NO_ANGLE
 from ..coding import CODING_NAMES, BoxCoding, checked_anchors, coding_arguments
-from ..endings import Ending
+from ..endings import NMS, Ending
 from ..engine import Activation, Detections, Levels, Scope
 from ..grid import AnchorGrid
 from . import detections_derivative, endings  # noqa: F401
@@ -70,7 +71,8 @@ def detections(
     Args:
         scores: K = C classes.
         deltas: K = ``T * 4 * coding.bins``, or C times that for per-class deltas. A background
-            that is the last class may lack its deltas.
+            that is the last class may lack its deltas. A rotated coding takes one more value for
+            each box, and its boxes are (cx, cy, w, h, angle).
         anchors: a grid; a tensor ``[P, T * columns]`` or ``[N, P, T * columns]``; or None with
             ``BoxCoding.decoded()``.
         coding: the detector's formula.
@@ -89,8 +91,9 @@ def detections(
         score_threshold: only scores above it are candidates.
         top_k: only so many of the best candidates go on.
         top_k_per: whether ``top_k`` counts per image, level or class.
-        scale_to_image: multiply decoded boxes by the image's size, for normalised priors.
-        clip: clip boxes to the image.
+        scale_to_image: multiply decoded boxes by the image's size, for normalised priors. Not for
+            rotated boxes.
+        clip: clip boxes to the image; rotated ones by their coding's rule.
         min_size: drop a box unless both sides are at least this, in every frame.
         center_inside: drop a box unless ``x1 + side / 2`` is below the width, and the same for y.
         plus_one: in clipping, the filters and NMS, a side is ``x2 - x1 + 1`` and the last pixel is
@@ -99,8 +102,9 @@ def detections(
         max_per_group: keep at most so many in each such group.
         max_output: keep at most so many per image. It fixes K, so that nothing waits for the GPU.
             Without it, K is the largest count.
-        ending: another way from the candidates to the results: :class:`SoftNMS` or
-            :class:`LateFactors`. It takes several kernels where plain NMS takes one.
+        ending: another way from the candidates to the results. :class:`NMS` chooses another
+            overlap. :class:`SoftNMS` and :class:`LateFactors` take several kernels where NMS takes
+            one.
         feature_sizes: each level's (height, width), for rows with a grid that lacks them.
         frames: T, for tubes without a grid.
 
@@ -129,6 +133,9 @@ def detections(
         info, flat_sizes = _arguments.image_sizes(image_sizes)
         if info is not None:
             tensors.append(info)
+    rule = None
+    if ending is not None and isinstance(ending, NMS):
+        rule, ending = (ending.overlap, ending.greedy), None
     choices = (
         grid,
         coding_values,
@@ -150,6 +157,8 @@ def detections(
         nms_per,
         max_per_group,
         max_output,
+        None if coding.angle is None else coding.angle.op_arguments,
+        rule,
     )
     if ending is None and register.is_plain(*tensors):
         try:
@@ -160,9 +169,11 @@ def detections(
         return _new(Detections, _twin(packed, *head, table, sizes, info, flat_sizes))
     if coding.anchor_form == "none":
         for level in delta_levels:
-            _arguments.check_format(
-                level, "deltas", "corners" if coding.kind == "corners" else "centers"
-            )
+            if coding.angle is not None:
+                _overlap.check_format(level, "deltas", coding.angle.rotation)
+            else:
+                form = "corners" if coding.kind == "corners" else "centers"
+                _arguments.check_format(level, "deltas", form)
     run: register.Function = ops.detections.default
     if ending is not None:
         run = functools.partial(endings.detections, ending)
@@ -252,6 +263,8 @@ def _settings(
     nms_per: Scope,
     max_per_group: int | None,
     max_output: int | None,
+    angle: tuple[Any, ...] | None,
+    rule: tuple[str, bool] | None,
 ) -> dict[str, Any]:
     """All of the op's arguments but tensors and sizes, by the names in its schema."""
     cells, slots, strides, offsets, form, clip_anchors = grid or _NO_GRID
@@ -268,6 +281,8 @@ def _settings(
     return {
         **words,
         **dict(zip(CODING_NAMES, coding)),
+        **dict(zip(ANGLE_NAMES, angle or NO_ANGLE)),
+        **dict(zip(("overlap", "greedy"), rule or ("iou", True))),
         "cells": cells,
         "anchors_per_cell": slots,
         "strides": strides,
@@ -343,7 +358,7 @@ def _require_objectness(
     else:
         coding_arguments(coding)
         width = (
-            4 * coding.bins * _arguments.frame_count(frames) if delta_levels[0].dim() == 4 else 1
+            coding.channels * _arguments.frame_count(frames) if delta_levels[0].dim() == 4 else 1
         )
         fits = delta_levels[0].dim() < 4 or level.shape[1] * width <= delta_levels[0].shape[1]
     if not fits:
@@ -367,12 +382,13 @@ def _shapes(
     anchors: Tensor | None,
     frames: int,
     max_output: int | None,
+    rotation: str | None,
     **_: Any,
 ) -> tuple[Tensor, ...]:
     inputs = (*scores, *deltas, *factors, *([] if anchors is None else [anchors]))
     shape = (scores[0].shape[0], register.places(max_output))
     return (
-        register.reals((*shape, 4 * frames), *inputs),
+        register.reals((*shape, 5 if rotation else 4 * frames), *inputs),
         register.reals(shape, *inputs),
         register.integers(shape, scores[0]),
         register.integers(shape, scores[0]),

@@ -11,7 +11,8 @@ from .. import _registration as register
 from .._library import ops
 from ..coding import coding_among
 from ..reference._layouts import joined_rows, own_slots
-from ..reference._tensors import clipped, in_frames, size_table
+from ..reference._tensors import in_frames, size_table
+from ..reference.coder import clipped_as
 from ..reference.detections import activated
 
 
@@ -25,7 +26,7 @@ def _derivative(
 ) -> tuple[Tensor, ...]:
     boxes, values, labels, indices, counts = run()
     coding, frames, dtype = coding_among(given), given["frames"], boxes.dtype
-    width = 4 * frames * coding.bins
+    width = frames * coding.channels
     slots = given["anchors_per_cell"] or own_slots(scores, deltas, width)
     # Padding reads a row of zeros after the last, so a bad row of the head spoils no gradient.
     real = indices >= 0
@@ -53,13 +54,13 @@ def _derivative(
     else:
         anchors = _anchors(scores, dtype, given)
         anchors = kept(anchors if anchors.dim() == 3 else anchors.unsqueeze(0))
-    corners = in_frames(reference.decode_boxes(steps.squeeze(2), anchors, coding))
+    corners = in_frames(reference.decode_boxes(steps.squeeze(2), anchors, coding), coding.columns)
     if (sizes := _arguments.sizes_among(given)) is not None:
         size = size_table(sizes, boxes)[:, None, None, :2]
         if given["scale_to_image"]:
             corners = corners * torch.cat([size, size], -1)
         if given["clip"]:
-            corners = clipped(corners, size, given["pixel_plus_one"])
+            corners = clipped_as(coding.angle, corners, size, given["pixel_plus_one"])
 
     return (
         register.with_derivative_of(corners.flatten(2).where(real.unsqueeze(2), 0), boxes),

@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import _arguments
 from .. import _registration as register
 from .._library import ops
-from ..coding import BoxCoding
+from ..coding import BoxCoding, coding_among
 from ..endings import Ending, SoftNMS, steps_of
 from ..engine import Detections
 from ..reference._layouts import as_rows, own_slots
@@ -98,7 +98,7 @@ def _level_shapes(
     slots = given["anchors_per_cell"]
     if slots is not None and sizes is not None:
         return list(zip(slots, sizes[::2], sizes[1::2]))
-    slots = slots or own_slots(scores, deltas, 4 * given["frames"] * given["bins"])
+    slots = slots or own_slots(scores, deltas, given["frames"] * coding_among(given).channels)
     return [(a, *x.shape[-2:]) if x.dim() > 3 else (x.shape[1],) for x, a in zip(scores, slots)]
 
 
@@ -155,7 +155,11 @@ def _scored_by_kernel(values: Tensor, roots: list[Tensor], activation: str) -> T
 
 
 def _geometry(given: dict[str, Any]) -> dict[str, Any]:
-    return {"plus_one": given["pixel_plus_one"], "frames": given["frames"]}
+    return {
+        "plus_one": given["pixel_plus_one"],
+        "frames": given["frames"],
+        "rotation": given["rotation"],
+    }
 
 
 def _decay(soft: SoftNMS, given: dict[str, Any]) -> dict[str, Any]:

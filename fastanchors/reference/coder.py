@@ -64,7 +64,7 @@ def decode_boxes(
     if image_sizes is not None:
         table = size_table(image_sizes, boxes)[:, :2]
         limits = table[:, None, None, None] if boxes.dim() == 5 else table[0]
-        boxes = clipped_as(coding, boxes, limits, coding.plus_one)
+        boxes = clipped_as(angle, boxes, limits, coding.plus_one)
     return boxes.flatten(-3)
 
 
@@ -104,11 +104,9 @@ def encode_boxes(
     return _unscaled(first, second, coding).flatten(-3)
 
 
-def clipped_as(coding: BoxCoding, boxes: Tensor, size: Tensor, plus_one: bool) -> Tensor:
-    """A coding's boxes, limited to an image of ``size`` = ``[..., (width, height)]``."""
-    if coding.angle is None:
-        return clipped(boxes, size, plus_one)
-    return clipped_rotated(boxes, size, coding.angle)
+def clipped_as(angle: AngleCoding | None, boxes: Tensor, size: Tensor, plus_one: bool) -> Tensor:
+    """Upright or rotated boxes, limited to an image of ``size`` = ``[..., (width, height)]``."""
+    return clipped(boxes, size, plus_one) if angle is None else clipped_rotated(boxes, size, angle)
 
 
 def _encode_rotated(

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from .._arguments import FORM_COLUMNS, ImageSizes, Size, tensor_list, working_dtype
+from ..angles import AngleCoding
 from ..coding import BoxCoding
-from ..endings import Ending, steps_of
+from ..endings import NMS, Ending, steps_of
 from ..engine import Activation, Detections, Levels, Scope
 from ..grid import AnchorGrid
 from ._layouts import as_rows, grid_sizes, joined_rows, own_slots
-from ._tensors import above, clipped, in_frames, padded, ranked, size_table
-from .coder import decode_boxes
+from ._tensors import above, in_frames, padded, ranked, size_table
+from .coder import clipped_as, decode_boxes
 from .grid_anchors import grid_anchors
 from .iou import sides
 from .nms import nms
@@ -55,6 +56,8 @@ def detections(
     plus_one = coding.plus_one if plus_one is None else plus_one
     head = read_head(scores, deltas, factors, anchors, coding, feature_sizes, frames)
     late, soft = steps_of(ending)
+    rule = ending if isinstance(ending, NMS) else NMS()
+    rotation = None if coding.angle is None else coding.angle.rotation
     early = head if late is None else dataclasses.replace(head, factors=None)
     probabilities, ranks = scored(early, activation, factor_mode)
     candidates = passing(early, probabilities, activation, factor_mode, score_threshold)
@@ -65,7 +68,9 @@ def detections(
         goes_on &= above(probabilities, late.score_threshold)
     candidates &= wanted_classes(head.values, background, best_class, classes)
     images, _, num_classes = head.values.shape
-    decoded = in_frames(decode_boxes(head.deltas, head.anchors, head.coding), 4 * head.frames)
+    decoded = in_frames(
+        decode_boxes(head.deltas, head.anchors, head.coding), coding.columns * head.frames
+    )
     levels = torch.repeat_interleave(torch.tensor(head.level_sizes, device=ranks.device))
     sizes = size_table((0, 0) if image_sizes is None else image_sizes, ranks).expand(images, 3)
 
@@ -81,14 +86,21 @@ def detections(
         chosen = ranked(rank, candidates[image].flatten())
         if top_k is not None:
             chosen = chosen[_place_in_group(groups(chosen, top_k_per)) < top_k]
-        if ending is not None:
+        if late is not None or soft is not None:
             rank, chosen = probabilities[image].flatten(), chosen.sort().values
             chosen = chosen[ranked(rank[chosen], goes_on[image].flatten()[chosen])]
 
         sets = chosen % num_classes if decoded.shape[2] > 1 else 0
         boxes = decoded[image][chosen // num_classes, sets]
         boxes, passes = under_box_rules(
-            boxes, sizes[image], scale_to_image, clip, min_size, center_inside, plus_one
+            boxes,
+            sizes[image],
+            scale_to_image,
+            clip,
+            min_size,
+            center_inside,
+            plus_one,
+            coding.angle,
         )
         chosen, boxes = chosen[passes], boxes[passes]
 
@@ -102,6 +114,7 @@ def detections(
                 iou_threshold=iou_threshold or 0,
                 idxs=groups(chosen[order], nms_per),
                 plus_one=plus_one,
+                rotation=rotation,
             )
             chosen, boxes = chosen[order[picks]], boxes[order[picks]]
 
@@ -116,6 +129,9 @@ def detections(
                     iou_threshold,
                     max_output=max_output if max_per_group is None else max_per_group,
                     plus_one=plus_one,
+                    overlap=rule.overlap,
+                    rotation=rotation,
+                    greedy=rule.greedy,
                 )
                 kept[members[survivors]] = True
         else:
@@ -213,7 +229,7 @@ def read_head(
         if anchors is not None:
             frames = anchors.shape[-1] // FORM_COLUMNS[coding.anchor_form]
         frames = frames or 1
-        slots = own_slots(scores, deltas, frames * 4 * coding.bins)
+        slots = own_slots(scores, deltas, frames * coding.channels)
         level_sizes = [as_rows(level, a).shape[1] for level, a in zip(scores, slots)]
     if anchors is None:
         anchors = torch.zeros(sum(level_sizes), 2 * frames, device=device)
@@ -282,21 +298,26 @@ def under_box_rules(
     min_size: float | None,
     center_inside: bool,
     plus_one: bool,
+    angle: AngleCoding | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Rows ``[..., K, 4 * T]`` scaled and clipped to ``sizes`` ``[..., 3]``, and which pass."""
-    boxes, (size, scale) = in_frames(boxes), sizes[..., None, None, :].split(2, dim=-1)
+    """Rows ``[..., K, columns]`` scaled and clipped to ``sizes`` ``[..., 3]``, and which pass."""
+    upright = angle is None
+    boxes = in_frames(boxes, 4 if upright else 5)
+    size, scale = sizes[..., None, None, :].split(2, dim=-1)
     if scale_to_image:
         boxes = boxes * torch.cat([size, size], dim=-1)
     passes = boxes.isfinite().all(-1)
     if clip:
-        boxes = clipped(boxes, size, plus_one)
+        boxes = clipped_as(angle, boxes, size, plus_one)
         passes = passes & boxes.isfinite().all(-1)
+    lengths = sides(boxes, plus_one) if upright else boxes[..., 2:4]
     if min_size is not None and min_size > -math.inf:
         least, unscaled = min_size * scale, scale.new_tensor(min_size)
         least = torch.where((least == 0) & (unscaled > 0) & (scale > 0), unscaled, least)
-        passes = passes & (sides(boxes, plus_one) >= least).all(-1)
+        passes = passes & (lengths >= least).all(-1)
     if center_inside:
-        passes = passes & (boxes[..., :2] + 0.5 * sides(boxes, plus_one) < size).all(-1)
+        centers = boxes[..., :2] + 0.5 * lengths if upright else boxes[..., :2]
+        passes = passes & (centers < size).all(-1)
     return boxes.flatten(-2), passes.all(-1)
 
 

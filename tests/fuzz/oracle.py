@@ -4,7 +4,7 @@ import itertools
 
 import torch
 
-from fastanchors import AnchorGrid, reference
+from fastanchors import NMS, AnchorGrid, reference
 from fastanchors._arguments import FORM_COLUMNS
 from fastanchors.angles import ANGLE_NAMES
 from fastanchors.coding import CODING_NAMES, coding_among
@@ -63,6 +63,7 @@ def _detections(cells, anchors_per_cell, strides, offsets, clip_anchors, pixel_p
         grid = _grid(cells, anchors_per_cell, strides, offsets, form, clip_anchors, frames)
         given["anchors"] = grid
         given["feature_sizes"] = given["feature_sizes"] and _pairs(given["feature_sizes"])
+    given["ending"] = NMS(given.pop("overlap"), given.pop("greedy"))
     given["factors"] = given["factors"] or None
     return reference.detections(**given, plus_one=pixel_plus_one)
 

@@ -3,7 +3,7 @@
 Each maps a seed to a function's name and keyword arguments. The shapes do not depend on the seed.
 """
 
-from fastanchors import AnchorGrid, BoxCoding
+from fastanchors import NMS, AnchorGrid, BoxCoding
 
 from . import assignments, backends, codings, masks, rotated, rotated_codings, scenes
 from .parity import run
@@ -151,6 +151,21 @@ def _rotated_matching(seed):
 
 _ROTATED_GRID = AnchorGrid.detectron2_rotated([[16], [32]], [0.5], [4, 8], [-60, 0, 60], offset=0)
 
+
+def rotated_head(seed, sides=(12, 6), images=2, **options):
+    """As :func:`head`, for detectron2's rotated boxes."""
+    rng = scenes.seeded(seed, 1)
+    deltas = [scenes.normal(rng, images, 15, n, n, scale=0.3) for n in sides]
+    coded = {"deltas": deltas, "anchors": _ROTATED_GRID, "coding": BoxCoding.detectron2_rotated()}
+    return head(seed, sides, images, **coded | options)
+
+
+def _rotated_rpn(seed):
+    call = rotated_head(seed, classes=1, top_k=100, max_output=50)
+    del call["clip"]
+    return call
+
+
 # These have fixed shapes too.
 ROTATED = {
     "grid_anchors": lambda seed: {"grid": _ROTATED_GRID, "feature_sizes": [(9, 9), (5, 5)]},
@@ -158,6 +173,8 @@ ROTATED = {
     "encode_boxes": lambda seed: _rotated_coding(seed, "boxes"),
     "match_anchors": _rotated_matching,
     "match_task_aligned": _assigning("oriented"),
+    "proposals": _rotated_rpn,
+    "detections": lambda seed: rotated_head(seed, max_output=50, ending=NMS("probiou", False)),
 }
 
 EVERY_CALL = [*FIXED_SHAPE.items(), *DATA_DEPENDENT_SHAPE.items(), *ROTATED.items()]

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import torch
 
-from fastanchors import AnchorGrid, BoxCoding
+from fastanchors import NMS, AnchorGrid, BoxCoding
 from fastanchors._arguments import FORM_COLUMNS
 
-from . import codings, scenes
+from . import codings, rotated_codings, scenes
 from .layouts import FLOAT_DTYPES, LAYOUTS
 
 _CODINGS = [*codings.CODINGS.values(), *[BoxCoding.decoded(), BoxCoding.decoded("centers")] * 2]
@@ -85,7 +85,7 @@ def as_levels(rows, maps, slots, form):
     return levels if form == "split" else [level.flatten(1, 2) for level in levels]
 
 
-def engine_call(rng, side):
+def engine_call(rng, side, rotated=False):
     """The keyword arguments of a ``detections`` call, on maps of up to ``side`` squared."""
     images, frames = pick(rng, 1, 1, 2, 3), pick(rng, 1, 1, 1, 2, 3)
     classes = pick(rng, 1, 1, 2, 3, 5, 17, 35)
@@ -97,6 +97,10 @@ def engine_call(rng, side):
     count = sum(h * w * a for (h, w), a in zip(maps, slots))
     coding = any_coding(rng) if rng.random() < 0.3 else pick(rng, *_CODINGS)
     call = _options(rng, images, count, classes) | {"coding": coding}
+    if rotated:
+        coding, frames = rotated_codings.with_any_angle(rng, coding), 1
+        ending = maybe(rng, 0.5, NMS(pick(rng, "iou", "ios", "iof", "probiou"), rng.random() < 0.5))
+        call |= {"coding": coding, "plus_one": None, "scale_to_image": False, "ending": ending}
 
     form = coding.anchor_form
     if form == "none":
@@ -112,8 +116,8 @@ def engine_call(rng, side):
     sets = 1
     if classes < 6 and rng.random() < 0.3:
         sets = classes - (classes > 1 and call["background"] == -1 and rng.random() < 0.5)
-    deltas = scenes.normal(rng, images, count, sets * frames * 4 * coding.bins, scale=0.5)
-    if FORM_COLUMNS[form] == 0 and coding.kind == "corners":
+    deltas = scenes.normal(rng, images, count, sets * frames * coding.channels, scale=0.5)
+    if FORM_COLUMNS[form] == 0 and coding.kind == "corners" and not rotated:
         tubes = scenes.boxes(rng, images * count * sets, pick(rng, *scenes.SCENES), frames)
         deltas = tubes.view(deltas.shape)
     heads = {"scores": _head_values(rng, call, images, count, classes), "deltas": deltas}

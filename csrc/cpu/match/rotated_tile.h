@@ -45,7 +45,7 @@ class AnchorTile<Real, RotatedHulls<Real>> : public TileOverlaps<Real> {
     for (int v = 0; v < kTileAnchors / lanes; ++v) {
       const RotatedRow<V> row = load_fives<Real>(
           [&](int i) { return rows + kRotatedColumns * std::min<int64_t>(v * lanes + i, last); });
-      boxes_[v] = rotated_box(row.x, row.y, row.width, row.height, row.angle, rotation_);
+      boxes_[v] = rotated_box(row, rotation_);
       hulls_[v] = kPolygon.template hull<V>(quads_of(v));
       bits |= uint64_t(mask_bits(is_finite(boxes_[v]))) << v * lanes;
       span = hull_of(span, hulls_[v]);

@@ -1,6 +1,7 @@
 #include "cpu/select/candidates.h"
 
 #include "cpu/common/items.h"
+#include "cpu/common/rotated_rows.h"
 #include "cpu/kernels.h"
 #include "cpu/select/scan.h"
 
@@ -26,6 +27,17 @@ FA_INLINE void read_anchor(const CandidatesParams<Real>& params, int64_t image,
   const Two first{cell[0], cell[1]}, second{cell[2], cell[3]};
   store(out, __builtin_convertvector(first + shift, Rounded));
   store(out + 2, __builtin_convertvector(grid.is_position(2) ? second + shift : second, Rounded));
+}
+
+// Decodes a vector of rotated boxes to the rows `row(lane)`, and returns the lanes that stay.
+template <class Real, class Channel, class Column, class Row>
+__attribute__((noinline)) uint32_t decode_rotated(const CandidatesParams<Real>& params,
+                                                  const ImageSize<Real>& size, Channel channel,
+                                                  const Column& column, Row row) {
+  auto box = RotatedDecoding<Vec<Real>>(params.coding, params.angle, channel, column).box;
+  const uint32_t stays = mask_bits(params.rules.apply(box, size, params.angle));
+  store_rotated<Real>(row, rotated_box(box, params.angle.rotation));
+  return stays;
 }
 
 }  // namespace
@@ -76,8 +88,10 @@ void Decoder<Real>::decode_chunk(const Key<Real>* keys, int64_t count, Ranked<Re
   using V = Vec<Real>;
   constexpr int lanes = kLanes<Real>;
   const CandidatesParams<Real>& params = params_;
-  const int frames = params.frames, channels = 4 * params.coding.bins;
-  const int64_t image = image_, width = 4 * frames, padded = divide_up(count, lanes) * lanes;
+  const int frames = params.frames, channels = params.channels();
+  const bool rotated = params.angle.given();
+  const int64_t image = image_, width = 4 * (rotated ? kRotatedQuads : frames),
+                padded = divide_up(count, lanes) * lanes;
 
   Candidate candidates[kChunk];
   for (int64_t i = 0; i < count; ++i) candidates[i] = locate(params, key_index(keys[i]));
@@ -115,7 +129,15 @@ void Decoder<Real>::decode_chunk(const Key<Real>* keys, int64_t count, Ranked<Re
       }
     }
 
-    for (int64_t first = 0; first < count; first += lanes) {
+    for (int64_t first = 0; rotated && first < count; first += lanes) {
+      Real unused[4 * kRotatedQuads];
+      const uint32_t passed = decode_rotated(
+          params, size_, [=](int channel) { return load(deltas + channel * padded + first); },
+          Columns(anchors, columns, [first](int i) { return first + i; }),
+          [=, &unused](int i) { return first + i < count ? boxes + (first + i) * width : unused; });
+      stays &= ~(uint64_t(~passed & first_lanes<Real>(lanes)) << first);
+    }
+    for (int64_t first = 0; !rotated && first < count; first += lanes) {
       Box<V> box = decode_box<V>(
           params.coding, [&](int channel) { return load(deltas + channel * padded + first); },
           Columns(anchors, columns, [first](int i) { return first + i; }));

@@ -8,6 +8,8 @@ template <class Real>
 void detections(Calls<Real>& c) {
   DetectionsParams<Real> p{};
   p.images = c.images;
+  const bool rotated = c.frames == 1 && c.draw.below(3) == 0;
+  if (rotated) p.angle = c.angle();
   p.frames = c.frames;
   Scoring<Real>& scoring = p.scoring;
   scoring.classes = c.draw.pick({1, 3, 21, 40});
@@ -21,7 +23,7 @@ void detections(Calls<Real>& c) {
   p.grid = c.grid(p.coding.form);
   p.num_anchors = c.total(p.grid);
   p.num_levels = p.grid.num_levels;
-  const int64_t width = (p.per_class_deltas ? 3 : 1) * c.frames * 4 * p.coding.bins;
+  const int64_t width = (p.per_class_deltas ? 3 : 1) * c.frames * p.channels();
   for (int i = 0; i < p.num_levels; ++i) {
     const LevelShape shape = p.grid.levels[i].shape;
     p.levels[i] = {shape, c.draw.map(c.images, shape, scoring.classes, -12, 2),
@@ -38,12 +40,13 @@ void detections(Calls<Real>& c) {
   p.rules = {false, c.draw.below(2) == 0, c.draw.below(4) == 0, c.draw.pick({1.f, -INFINITY}),
              c.plus};
   p.suppression = c.suppression();
+  if (rotated) p.suppression.geometry = {1, 0, Measure::IoU, p.angle.rotation};
   p.suppression.max_per_group = c.limit();
   p.nms_per = Scope(c.draw.below(3));
   const auto allocate = [&](int64_t places) {
     const int64_t rows = c.images * places;
-    return DetectionsOutputs<Real>{c.reals(rows * 4 * c.frames), c.reals(rows), c.integers(rows),
-                                   c.integers(rows), c.integers(c.images)};
+    return DetectionsOutputs<Real>{c.reals(rows * p.suppression.geometry.columns()), c.reals(rows),
+                                   c.integers(rows), c.integers(rows), c.integers(c.images)};
   };
   p.allocate = allocate;
   c.kernels.detections(p, c.draw);
