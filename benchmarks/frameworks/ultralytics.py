@@ -53,6 +53,8 @@ def _family(
 
 
 def _view(results: list[Any]) -> list[Tensor]:
+    if results[0].obb is not None:
+        return [rows(each.obb.xywhr, each.obb.conf, each.obb.cls) for each in results]
     return [rows(each.boxes.xyxy, each.boxes.conf, each.boxes.cls) for each in results]
 
 
@@ -62,5 +64,7 @@ FAMILIES = (
     _family("YOLO11n-seg", 0.25, (-7.5, 1.5)),
     _family("YOLO11n-seg", 0.05, (-7.5, 1.5), target=2, max_det=100),
     _family("YOLO11n-pose", 0.25, (-7.0, 1.5)),
+    _family("YOLO11n-obb", 0.01, (-7.5, 1.5)),
+    _family("YOLO11n-obb", 0.25, (-6.5, 1.5)),
     _family("YOLO26n", 0.25, (-7.0, 1.5), nms=False),
 )

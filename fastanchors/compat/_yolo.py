@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from fastanchors import AnchorGrid, BoxCoding, Detections, _arguments, detections
+from fastanchors import NMS, AnchorGrid, BoxCoding, Detections, _arguments, detections
 from fastanchors.engine import Activation
 
 from ._shared import output_limit
@@ -17,7 +17,9 @@ Classes: TypeAlias = Any
 
 MAX_NMS = 30000  # so many of an image's best candidates go into NMS
 
-_CODING = BoxCoding.decoded("centers")
+UPRIGHT = BoxCoding.decoded("centers")
+ROTATED = BoxCoding.decoded("centers", rotation="cw_radians")
+_ROTATED_NMS = NMS(overlap="probiou", greedy=False)
 
 
 def checked_prediction(prediction: Prediction) -> Tensor:
@@ -89,7 +91,7 @@ def suppress(
     max_nms: int,
     objectness: Tensor | None = None,
     grid: AnchorGrid | None = None,
-    coding: BoxCoding = _CODING,
+    coding: BoxCoding = UPRIGHT,
     activation: Activation = "none",
 ) -> Detections:
     """Selection and NMS, on ``[N, P, ...]`` views of a prediction or on a head's maps."""
@@ -113,6 +115,7 @@ def suppress(
         top_k=max_nms,
         nms_per="image" if agnostic else "class",
         max_output=max_det,
+        ending=None if coding.angle is None else _ROTATED_NMS,
     )
 
 
@@ -123,7 +126,10 @@ def kept_columns(columns: Tensor, found: Detections) -> Tensor:
 
 
 def table(found: Detections, *extras: Tensor) -> Tensor:
-    """Padded rows of box, score, class and extras."""
+    """Padded rows of box, score, class and extras. A rotated box's angle comes last."""
+    if found.boxes.shape[2] == 5:
+        boxes, angles = found.boxes.split(4, 2)
+        return torch.dstack((boxes, found.scores, found.labels, *extras, angles))
     return torch.dstack((found.boxes, found.scores, found.labels, *extras))
 
 

@@ -89,7 +89,9 @@ def non_max_suppression(
         max_nms: only so many of an image's best candidates go into NMS.
         max_wh: the original's shift between classes, which are kept apart by number here. Only 0
             has an effect: it means ``agnostic``, as it does there.
-        rotated: supported only for finished rows, whose last extra channel is then the angle.
+        rotated: the last extra channel is an angle in radians, clockwise, so ``nc`` is needed. Rows
+            then start with cx, cy, w, h. The overlap is ProbIoU, and a removed box still removes
+            others. As in the original, ``labels`` and ``in_place`` have no effect.
         end2end: ``prediction`` is ``[N, K, 6 + extras]`` finished rows, which are only filtered
             and cut. A last dimension of 6 implies it.
         return_idxs: also return each image's int64 indices into the P (or K) predictions.
@@ -103,8 +105,6 @@ def non_max_suppression(
         _yolo.fraction(iou_thres, "iou_thres")
         rows, indices = _filter_finished(prediction, conf_thres, classes, max_det)
         return (rows, indices) if return_idxs else rows
-    if rotated:
-        raise ValueError("rotated must be False without end2end: there is no rotated NMS")
     num_classes = _yolo.limit(nc, "nc") or channels - 4
     num_extras = channels - 4 - num_classes
     if num_classes < 1 or num_extras < 0:
@@ -112,10 +112,17 @@ def non_max_suppression(
             f"prediction must be [N, 4 + classes + extras, P] with nc={nc}, "
             f"got {list(prediction.shape)}"
         )
+    if rotated and num_extras == 0:
+        raise ValueError(
+            f"nc must leave a last channel for the angle when rotated is set, got nc={nc} for a "
+            f"prediction of shape {list(prediction.shape)}"
+        )
     candidates = prediction.mT
-    if labels is not None and len(labels):
+    if labels is not None and len(labels) and not rotated:
         candidates = _yolo.with_known_objects(candidates, labels, 4, num_classes)
     boxes, scores, extras = candidates.split_with_sizes((4, num_classes, num_extras), 2)
+    if rotated:
+        boxes, extras = torch.cat((prediction[:, :4], prediction[:, -1:]), 1).mT, extras[..., :-1]
     found = _yolo.suppress(
         [scores],
         [boxes],
@@ -126,11 +133,12 @@ def non_max_suppression(
         multi_label,
         max_det,
         max_nms,
+        coding=_yolo.ROTATED if rotated else _yolo.UPRIGHT,
     )
-    kept = [_yolo.kept_columns(extras, found)] if num_extras else []
+    kept = [_yolo.kept_columns(extras, found)] if extras.shape[2] else []
     counts = count_list(found.counts)
     rows = _yolo.unpadded(_yolo.table(found, *kept), counts)
-    if in_place:
+    if in_place and not rotated:
         centers, halves = prediction[:, :2], prediction[:, 2:4] / 2
         prediction[:, :4] = torch.cat((centers - halves, centers + halves), 1)
     return (rows, _yolo.unpadded(found.indices, counts)) if return_idxs else rows

@@ -48,7 +48,11 @@ MODELS = [
 every_model = pytest.mark.parametrize(("name", "with_nms"), MODELS)
 
 STOCK_NMS = {nms.non_max_suppression.__code__}
-STOCK_DECODING = {heads.Detect.decode_bboxes.__code__, heads.Detect.get_topk_index.__code__}
+STOCK_DECODING = {
+    heads.Detect.decode_bboxes.__code__,
+    heads.OBB.decode_bboxes.__code__,
+    heads.Detect.get_topk_index.__code__,
+}
 STOCK_MASKS = {ops.process_mask.__code__, ops.process_mask_native.__code__}
 DENSE = {heads.Detect._inference.__code__}  # the sigmoid of every score
 
@@ -465,13 +469,6 @@ def test_a_custom_predictor_sees_the_decoded_output():
             results = ours.predict(PHOTOS, predictor=Shifting, **PREDICT)
     assert len(caught) == 1
     assert_same_results(results, stock.predict(PHOTOS, predictor=Shifting, **PREDICT))
-
-
-def test_an_oriented_head_keeps_its_code():
-    (message,), results = warnings_of(yolo("yolo11n-obb"))
-    assert "OBB" in message and len(results[0])
-    for ours, stock in zip(results, yolo("yolo11n-obb").predict(PHOTOS, **PREDICT), strict=True):
-        assert torch.equal(ours.obb.data, stock.obb.data)
 
 
 def test_a_world_head_keeps_its_code():

@@ -9,6 +9,7 @@ from fastanchors.compat import ssd
 
 from ..support.pages import run_page
 from ..support.parity import assert_close, assert_identical
+from ..support.problems import as_levels
 
 
 @pytest.fixture(scope="module")
@@ -270,3 +271,28 @@ def test_trained_nanodet(device, heads, recipes):
         index, *expected = [data[f"eval_{key}"][data["eval_image"] == image] for key in keys]
         assert_identical(rows.indices, index)
         assert_found(rows, *expected)
+
+
+def test_mmrotate(device, golden, recipes):
+    """The head predicts mmcv's recorded boxes, so its NMS must keep what mmcv's kept."""
+    data, maps = golden("mmcv_rotated_nms"), [(8, 8), (1, 1), (1, 1), (1, 1), (1, 1)]
+    anchors = fastanchors.grid_anchors(recipes.mmrotate_grid, maps)
+    boxes, logits = anchors.clone(), torch.full((len(anchors), 1), -20.0)
+    boxes[:500], logits[:500, 0] = data["in_boxes"], data["in_scores"]
+    boxes[:, :2] += 200  # clear of the clipping
+    deltas = fastanchors.encode_boxes(boxes, anchors, recipes.mmrotate_coding)
+    head = [as_levels(rows[None].to(device), maps, [9] * 5, "maps") for rows in (logits, deltas)]
+    for number, threshold in enumerate(data.params["args"]["iou_threshold"]):
+        (found,) = recipes.mmrotate_detect(*head, (4000, 4000), iou_thr=threshold).per_image()
+        assert_identical(found.indices, data[f"out_keep_{number}"])
+        assert (found.boxes[:, 2] >= found.boxes[:, 3]).all()
+
+
+def test_mmrotate_targets(device, recipes):
+    maps = [(16 >> level, 16 >> level) for level in range(5)]
+    truth = torch.tensor([[40.0, 50, 60, 30, 0.3], [90, 70, 50, 12, -1.2]], device=device)
+    matches, targets = recipes.mmrotate_targets(truth, maps)
+    anchors = fastanchors.grid_anchors(recipes.mmrotate_grid, maps, device=device)[matches >= 0]
+    assert matches.unique().tolist() == [fastanchors.IGNORED, fastanchors.BACKGROUND, 0, 1]
+    decoded = fastanchors.decode_boxes(targets, anchors, recipes.mmrotate_coding)
+    assert_close(decoded, truth[matches[matches >= 0]])

@@ -54,7 +54,7 @@ def dataset(folder, model):
     corners = torch.tensor([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5], [0, 0]])
     points = boxes[:, None, :2] + boxes[:, None, 2:] * corners
     config = {"path": str(folder), "train": "images", "val": "images", "nc": CLASSES}
-    if model.task == "segment":
+    if model.task in ("segment", "obb"):
         boxes = points[:, :4].flatten(1)
     if model.task == "pose":
         config["kpt_shape"] = shape = list(model.model.model[-1].kpt_shape)

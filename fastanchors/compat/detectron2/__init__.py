@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from torch import nn
 
-from .box_heads import AcceleratedCascade, AcceleratedOutputLayers
+from .box_heads import AcceleratedCascade, AcceleratedOutputLayers, AcceleratedRotatedOutputLayers
 from .masks import AcceleratedRCNN, is_without_masks
 from .pooling import AcceleratedROIPooler
 from .retinanet import AcceleratedRetinaNet
-from .rpn import AcceleratedRPN
+from .rpn import AcceleratedRPN, AcceleratedRRPN
 
 ACCELERATED = (
+    AcceleratedRRPN,
     AcceleratedRPN,
+    AcceleratedRotatedOutputLayers,
     AcceleratedOutputLayers,
     AcceleratedCascade,
     AcceleratedRetinaNet,

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from detectron2.modeling.roi_heads import cascade_rcnn, fast_rcnn
+from detectron2.modeling.roi_heads import cascade_rcnn, fast_rcnn, rotated_fast_rcnn
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
 from detectron2.modeling.roi_heads.fast_rcnn import FastRCNNOutputLayers
+from detectron2.modeling.roi_heads.rotated_fast_rcnn import RotatedFastRCNNOutputLayers
 from detectron2.structures import Instances
 from torch import Tensor
 
@@ -30,6 +31,18 @@ _DETECTIONS = Part(
         *_INFERENCE,
     ),
 )
+_ROTATED_DETECTIONS = Part(
+    _DETECTIONS.name,
+    (
+        *needs.ROTATED_BOX_TRANSFORM,
+        own(RotatedFastRCNNOutputLayers, "inference", "predict_boxes", "predict_probs"),
+        *needs.rotated_suppression(
+            rotated_fast_rcnn,
+            "fast_rcnn_inference_rotated",
+            "fast_rcnn_inference_single_image_rotated",
+        ),
+    ),
+)
 _CASCADE = Part(
     "NMS",
     (
@@ -49,7 +62,7 @@ class AcceleratedOutputLayers(Accelerated, FastRCNNOutputLayers):
     def inference(
         self, predictions: tuple[Tensor, Tensor], proposals: list[Instances]
     ) -> tuple[list[Instances], list[Tensor]]:
-        if not proposals or not self.takes(_DETECTIONS):
+        if not proposals or not self.takes(self.parts[0]):
             return super().inference(predictions, proposals)
         sizes = [image.image_size for image in proposals]
         # Revisions after 0.6 have this setting.
@@ -65,6 +78,11 @@ class AcceleratedOutputLayers(Accelerated, FastRCNNOutputLayers):
         if images is None:
             return super().inference(predictions, proposals)
         return results.predictions(images, sizes), [rows.indices for rows in images]
+
+
+class AcceleratedRotatedOutputLayers(AcceleratedOutputLayers, RotatedFastRCNNOutputLayers):
+    stock = RotatedFastRCNNOutputLayers
+    parts = (_ROTATED_DETECTIONS,)
 
 
 class AcceleratedCascade(Accelerated, CascadeROIHeads):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
-from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
-from detectron2.modeling.box_regression import Box2BoxTransform
+from detectron2.modeling.anchor_generator import DefaultAnchorGenerator, RotatedAnchorGenerator
+from detectron2.modeling.box_regression import Box2BoxTransform, Box2BoxTransformRotated
 from torch import Tensor
 
 from fastanchors import AnchorGrid, BoxCoding
@@ -13,13 +13,15 @@ from fastanchors import AnchorGrid, BoxCoding
 from .._shared import cached_coding
 
 
-def coding_of(transform: Box2BoxTransform) -> BoxCoding:
+def coding_of(transform: Box2BoxTransform | Box2BoxTransformRotated) -> BoxCoding:
     """The transform's present settings."""
-    return cached_coding(BoxCoding.detectron2, transform.weights, float(transform.scale_clamp))
+    rotated = type(transform) is Box2BoxTransformRotated
+    convention = BoxCoding.detectron2_rotated if rotated else BoxCoding.detectron2
+    return cached_coding(convention, transform.weights, float(transform.scale_clamp))
 
 
 def grid_of(
-    generator: DefaultAnchorGenerator,
+    generator: DefaultAnchorGenerator | RotatedAnchorGenerator,
     features: Sequence[Tensor],
     logits: Sequence[Tensor],
     deltas: Sequence[Tensor],
@@ -30,7 +32,7 @@ def grid_of(
     The engine would read surplus channels as further classes, where detectron2 raises an error.
     """
     cells = list(generator.cell_anchors)[: len(features)]
-    for maps, values in ((logits, classes), (deltas, 4)):
+    for maps, values in ((logits, classes), (deltas, generator.box_dim)):
         shapes = [(len(cell) * values, *level.shape[2:]) for cell, level in zip(cells, features)]
         if [level.shape[1:] for level in maps] != shapes:
             return None
@@ -48,4 +50,5 @@ def _grid(
     offset: float,
 ) -> AnchorGrid:
     remaining = iter(rows)
-    return AnchorGrid([[next(remaining) for _ in range(n)] for n in counts], strides, offset)
+    cells = [[next(remaining) for _ in range(n)] for n in counts]
+    return AnchorGrid(cells, strides, offset, "rotated" if len(rows[0]) == 5 else "corners")

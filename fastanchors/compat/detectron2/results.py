@@ -7,7 +7,7 @@ a place in top-k. So the functions here give None for such a batch, and its own 
 from collections.abc import Sequence
 
 import torch
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Boxes, Instances, RotatedBoxes
 from torch import Tensor
 
 from fastanchors import Detections, ImageDetections
@@ -46,8 +46,14 @@ def per_image(
     ]
 
 
+def as_boxes(rows: Tensor) -> Boxes:
+    return RotatedBoxes(rows) if rows.shape[1] == 5 else Boxes(rows)
+
+
 def predictions(images: Sequence[ImageDetections], image_sizes: ImageSizes) -> list[Instances]:
     return [
-        Instances(size, pred_boxes=Boxes(rows.boxes), scores=rows.scores, pred_classes=rows.labels)
+        Instances(
+            size, pred_boxes=as_boxes(rows.boxes), scores=rows.scores, pred_classes=rows.labels
+        )
         for rows, size in zip(images, image_sizes)
     ]

@@ -9,8 +9,8 @@ from ultralytics.nn.tasks import DetectionModel
 
 from fastanchors._takeover import Accelerated, Part, setting
 
-from .assigner import AcceleratedAssigner, assigners
-from .model import AcceleratedDetectionModel, holders, take_over_model
+from .assigner import ASSIGNERS, assigners
+from .model import MODELS, AcceleratedDetectionModel, holders, take_over_model
 from .needs import SUPPRESSION, TOP_K
 from .runners import AcceleratedPredictor, AcceleratedSegmentationPredictor, accelerated_class
 
@@ -61,10 +61,10 @@ class AcceleratedYOLO(Accelerated, Model):
 
 ACCELERATED = (
     AcceleratedYOLO,
-    AcceleratedDetectionModel,
+    *MODELS,
     AcceleratedSegmentationPredictor,
     AcceleratedPredictor,
-    AcceleratedAssigner,
+    *ASSIGNERS,
 )
 
 

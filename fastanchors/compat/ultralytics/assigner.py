@@ -9,7 +9,15 @@ from torch import Tensor
 from ultralytics.utils import tal
 
 from fastanchors import match_task_aligned
-from fastanchors._takeover import Accelerated, Part, functions, original_class, own, setting
+from fastanchors._takeover import (
+    Accelerated,
+    Part,
+    functions,
+    original_class,
+    own,
+    setting,
+    take_over,
+)
 
 from .._shared import MAX_PICKS, require_classes
 from .needs import known_release
@@ -25,24 +33,25 @@ _METHODS = (
     "select_candidates_in_gts",
     "select_highest_overlaps",
 )
-_MATCHING = Part(
-    "matching",
-    (
+
+
+def _matching(stock: type, *called: str) -> Part:
+    needs = (
         known_release,
-        own(tal.TaskAlignedAssigner, *_METHODS),
-        functions(tal, "bbox_iou", "xyxy2xywh", "xywh2xyxy"),
+        own(stock, *_METHODS),
+        functions(tal, *called),
         setting(lambda host: host.eps == 1e-9, "eps is not 1e-9"),
         setting(
             lambda host: 0 < host.topk <= MAX_PICKS and host.topk2 <= MAX_PICKS,
             f"topk or topk2 is not from 1 to {MAX_PICKS}",
         ),
-    ),
-)
+    )
+    return Part("matching", needs)
 
 
 class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
     stock, saved_as_stock = tal.TaskAlignedAssigner, True
-    parts = (_MATCHING,)
+    parts = (_matching(stock, "bbox_iou", "xyxy2xywh", "xywh2xyxy"),)
 
     def _forward(
         self,
@@ -55,7 +64,7 @@ class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
         **extra: Any,
     ) -> tuple[Tensor, ...]:
         head = pd_scores, pd_bboxes, anc_points
-        if extra or not ((pd_scores.is_cpu or pd_scores.is_cuda) and self.takes(_MATCHING)):
+        if extra or not ((pd_scores.is_cpu or pd_scores.is_cuda) and self.takes(self.parts[0])):
             return super()._forward(*head, gt_labels, gt_bboxes, mask_gt, **extra)
         labels = gt_labels[..., 0].long()
         present = labels.where(mask_gt[..., 0].bool(), -1)
@@ -72,14 +81,27 @@ class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
             beta=self.beta,
             min_size=self.stride_val,
             max_per_object=None if self.topk2 == self.topk else self.topk2,
+            rotation="cw_radians" if isinstance(self, tal.RotatedTaskAlignedAssigner) else None,
         )
         objects = matches.clamp(min=0)  # ultralytics gives the background the first object's rows
         classes = labels.clamp(min=0).gather(1, objects)
         targets = targets.to(torch.promote_types(pd_scores.dtype, pd_bboxes.dtype))
         scores = _zeros((*matches.shape, self.num_classes), targets)
         scores.scatter_(2, classes.unsqueeze(2), targets.unsqueeze(2))
-        boxes = gt_bboxes.gather(1, objects.unsqueeze(2).expand(-1, -1, 4))
+        boxes = gt_bboxes.gather(1, objects.unsqueeze(2).expand(-1, -1, gt_bboxes.shape[2]))
         return classes, boxes, scores, matches >= 0, objects
+
+
+class AcceleratedRotatedAssigner(AcceleratedAssigner, tal.RotatedTaskAlignedAssigner):
+    stock = tal.RotatedTaskAlignedAssigner
+    parts = (_matching(stock, "probiou", "xywhr2xyxyxyxy"),)
+
+
+ASSIGNERS = (AcceleratedRotatedAssigner, AcceleratedAssigner)
+
+
+def take_over_assigner(assigner: Any) -> None:
+    take_over(assigner, next(kind for kind in ASSIGNERS if isinstance(assigner, kind.stock)))
 
 
 def _zeros(shape: tuple[int, ...], like: Tensor) -> Tensor:
@@ -96,7 +118,7 @@ def assigners(criterion: Any, path: str = "criterion") -> Iterator[tuple[str, An
             yield from assigners(getattr(criterion, branch), f"{path}.{branch}")
     assigner = getattr(criterion, "assigner", None)
     kind = original_class(assigner)
-    if kind is tal.TaskAlignedAssigner or (
+    if kind in [accelerated.stock for accelerated in ASSIGNERS] or (
         isinstance(assigner, tal.TaskAlignedAssigner) and kind.__module__ != tal.__name__
     ):
         yield f"{path}.assigner", assigner

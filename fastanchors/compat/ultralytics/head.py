@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
+from ultralytics.nn.modules.head import OBB
 from ultralytics.nn.tasks import BaseModel
 
 from fastanchors import AnchorGrid, BoxCoding, Detections, detections, grid_anchors
@@ -43,7 +44,11 @@ def layout(head: Any) -> Layout | None:
         strides, *weights = [x.flatten().tolist() for x in sources]
         # A moving average of the weights rounds them.
         counts = all([abs(w - n) <= 1e-5 * n for row in weights for n, w in enumerate(row)])
-        found = Layout(AnchorGrid.squares(strides), BoxCoding.distance("centers", head.reg_max))
+        if isinstance(head, OBB):  # its own code has turned the angle's logit into the angle
+            coding = BoxCoding.yolo_obb(head.reg_max, sigmoid=False)
+        else:
+            coding = BoxCoding.distance("centers", head.reg_max)
+        found = Layout(AnchorGrid.squares(strides), coding)
         remembered = _layouts[head] = state, sources, found if counts else None
     return remembered[2]
 
@@ -107,7 +112,7 @@ class StandIn:
         count = min(self.max_det, sum([height * width for height, width in _sizes(raw)]))
         found = detections(
             _maps(raw, "scores"),
-            _maps(raw, "boxes"),
+            _deltas(raw),
             *self.layout,
             activation="sigmoid",
             best_class=self.agnostic_nms,
@@ -140,10 +145,11 @@ class Undecoded:
     def __init__(self, stand_in: StandIn, raw: dict[str, Any]) -> None:
         self.stand_in, self.raw = stand_in, raw
 
-    def is_split_at(self, nc: int) -> bool:
-        """Whether the NMS's ``nc`` tells classes from extra channels as the head does."""
-        has_extras = "mask_coefficient" in self.raw or "kpts" in self.raw
-        return nc == self.stand_in.nc or not (nc or has_extras)
+    def is_read_with(self, nc: int, rotated: bool) -> bool:
+        """Whether these settings of the NMS read the channels as the head means them."""
+        has_extras = any([key in self.raw for key in ("mask_coefficient", "kpts", "angle")])
+        is_split = nc == self.stand_in.nc or not (nc or has_extras)
+        return is_split and bool(rotated) == ("angle" in self.raw)
 
     def decoded(self) -> Tensor:
         joined = {
@@ -164,7 +170,7 @@ class Undecoded:
         grid, coding = self.stand_in.layout
         found = _yolo.suppress(
             _maps(self.raw, "scores"),
-            _maps(self.raw, "boxes"),
+            _deltas(self.raw),
             conf_thres,
             iou_thres,
             classes,
@@ -181,6 +187,12 @@ class Undecoded:
 
 def _sizes(raw: dict[str, Any]) -> list[Sequence[int]]:
     return [level.shape[2:] for level in raw["feats"]]
+
+
+def _deltas(raw: dict[str, Any]) -> list[Tensor]:
+    if "angle" not in raw:
+        return _maps(raw, "boxes")
+    return [torch.cat(level, 1) for level in zip(_maps(raw, "boxes"), _maps(raw, "angle"))]
 
 
 def _maps(raw: dict[str, Any], key: str) -> list[Tensor]:

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import nn
 from ultralytics.engine.model import Model
-from ultralytics.nn.tasks import DetectionModel
+from ultralytics.nn.tasks import DetectionModel, OBBModel
 
 from fastanchors._takeover import Accelerated, Part, take_over
 
 from . import head
-from .assigner import AcceleratedAssigner, assigners
+from .assigner import assigners, take_over_assigner
 from .needs import TOP_K
 
 
@@ -36,16 +36,25 @@ class AcceleratedDetectionModel(Accelerated, DetectionModel):
         return _with_our_assigners(super().init_criterion())
 
 
+class AcceleratedOBBModel(AcceleratedDetectionModel, OBBModel):
+    """Its ``init_criterion`` never calls its base's, so ours must come before it."""
+
+    stock = OBBModel
+
+
+MODELS = (AcceleratedOBBModel, AcceleratedDetectionModel)
+
+
 def take_over_model(model: Any) -> None:
     """For a model that training has made. Any other kind stays as it is."""
     if isinstance(model, DetectionModel):
-        take_over(model, AcceleratedDetectionModel)
+        take_over(model, next(kind for kind in MODELS if isinstance(model, kind.stock)))
         _with_our_assigners(getattr(model, "criterion", None))
 
 
 def _with_our_assigners(criterion: Any) -> Any:
     for _, assigner in assigners(criterion):
-        take_over(assigner, AcceleratedAssigner)
+        take_over_assigner(assigner)
     return criterion
 
 

@@ -11,13 +11,14 @@ from ultralytics.models.yolo.segment import predict as segment
 from ultralytics.nn import tasks
 from ultralytics.nn.modules import block
 from ultralytics.nn.modules import head as heads
+from ultralytics.utils import nms
 
 from fastanchors._takeover import Need, Part, functions, member, own, setting
 
 from .head import layout
 
 # By name, so that this module also loads beside a release that lacks some, and can say so.
-_NAMES = ("Detect", "v10Detect", "Segment", "Segment26", "Pose", "Pose26")
+_NAMES = ("Detect", "v10Detect", "Segment", "Segment26", "Pose", "Pose26", "OBB", "OBB26")
 _HEADS = tuple([getattr(heads, name) for name in _NAMES if hasattr(heads, name)])
 _METHODS = (
     "forward",
@@ -54,9 +55,10 @@ def _head_part(index: int, kind: type) -> Part:
     ]
     needs: list[Need] = [
         member(path, _HEADS, *[method for method in _METHODS if hasattr(kind, method)]),
-        functions(heads, "make_anchors", "dist2bbox", *inherited),
+        functions(heads, "make_anchors", "dist2bbox", "dist2rbox", *inherited),
         _known_bins(member(f"{path}.dfl", (block.DFL,), "forward")),
         setting(lambda model: not model.model[-1].xyxy, f"{path}.xyxy is set"),
+        setting(lambda model: getattr(model.model[-1], "ne", 1) == 1, f"{path}.ne is not 1"),
         setting(
             lambda model: layout(model.model[-1]),
             f"{path}.dfl has other weights than its bin numbers",
@@ -78,11 +80,12 @@ TOP_K = Part(
 
 # Of whatever object runs it.
 SUPPRESSION = Part(
-    "filtering and upright NMS",
+    "filtering and NMS",
     (
         known_release,
         functions(predict, "nms.non_max_suppression", "DetectionPredictor.postprocess"),
         functions(val, "nms.non_max_suppression", "DetectionValidator.postprocess"),
+        functions(nms, "TorchNMS.fast_nms", "batch_probiou"),
     ),
 )
 

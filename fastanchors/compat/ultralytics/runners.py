@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 from ultralytics.engine.results import Results
-from ultralytics.models.yolo import detect, pose, segment
+from ultralytics.models.yolo import detect, obb, pose, segment
 from ultralytics.nn.autobackend import AutoBackend
 from ultralytics.nn.tasks import DetectionModel
 from ultralytics.utils.torch_utils import unwrap_model
@@ -45,11 +45,21 @@ def _handover(kinds: tuple[type, ...], *methods: str) -> Part:
 
 
 _PREDICTING = _handover(
-    (detect.DetectionPredictor, segment.SegmentationPredictor, pose.PosePredictor),
+    (
+        detect.DetectionPredictor,
+        segment.SegmentationPredictor,
+        pose.PosePredictor,
+        obb.OBBPredictor,
+    ),
     *("stream_inference", "inference", "postprocess"),
 )
 _VALIDATING = _handover(
-    (detect.DetectionValidator, segment.SegmentationValidator, pose.PoseValidator),
+    (
+        detect.DetectionValidator,
+        segment.SegmentationValidator,
+        pose.PoseValidator,
+        obb.OBBValidator,
+    ),
     *("__call__", "preprocess", "postprocess"),
 )
 _BACKEND: Need = member("backend", (AutoBackend,), "forward")
@@ -219,13 +229,13 @@ def _with_our_nms(method: Any) -> Callable[..., Any]:
         prediction = output[0] if isinstance(output, (list, tuple)) else output
         if isinstance(prediction, head.Undecoded):
             rest = options.copy()
-            special = [rest.pop(name, False) for name in ("rotated", "end2end", "return_idxs")]
-            if not any(special) and prediction.is_split_at(rest.pop("nc", 0)):
+            special = [rest.pop(name, False) for name in ("end2end", "return_idxs")]
+            reading = rest.pop("nc", 0), rest.pop("rotated", False)
+            if not any(special) and prediction.is_read_with(*reading):
                 return prediction.suppress(*args, **rest)
             prediction = prediction.decoded()
-        rotated = options.get("rotated") and not options.get("end2end")
-        served = not rotated and (prediction.is_cpu or prediction.is_cuda)
-        return (yolov8.non_max_suppression if served else stock)(prediction, *args, **options)
+        chosen = yolov8.non_max_suppression if has_kernels(prediction) else stock
+        return chosen(prediction, *args, **options)
 
     names = method.__globals__ | {"nms": SimpleNamespace(non_max_suppression=non_max_suppression)}
     copy = FunctionType(method.__code__, names, None, method.__defaults__, method.__closure__)

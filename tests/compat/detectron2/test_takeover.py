@@ -27,15 +27,6 @@ from detectron2.modeling.roi_heads import FastRCNNOutputLayers, cascade_rcnn
 
 pytestmark = pytest.mark.filterwarnings("error::fastanchors.AccelerationWarning")
 
-ROTATED = {
-    "PROPOSAL_GENERATOR__NAME": "RRPN",
-    "ANCHOR_GENERATOR__NAME": "RotatedAnchorGenerator",
-    "RPN__BBOX_REG_WEIGHTS": (1, 1, 1, 1, 1),
-    "ROI_HEADS__NAME": "RROIHeads",
-    "ROI_BOX_HEAD__POOLER_TYPE": "ROIAlignRotated",
-    "ROI_BOX_HEAD__BBOX_REG_WEIGHTS": (10, 10, 5, 5, 1),
-}
-
 
 def left(model):
     rows = acceleration_report(model)
@@ -141,19 +132,6 @@ def test_a_subclass_that_changes_other_things_is_taken_over():
         assert "extra" in train_step(accelerate(model))[0]
     assert "find_top_rpn_proposals" not in called
     assert type(restore(model).proposal_generator) is Logged
-
-
-def test_rotated_parts_keep_their_code():
-    rotated = models.model("faster", **ROTATED)
-    expected = detect(rotated)
-    with pytest.raises(TypeError, match="Box2BoxTransformRotated"):
-        accelerate(rotated)  # nothing is left to take over
-    both = torch.nn.ModuleDict({"rotated": rotated, "upright": models.model("retinanet")})
-    with pytest.warns(AccelerationWarning, match="RRPN|Rotated"):
-        accelerate(both)
-    assert all(row.taken_over == ("upright" in row.module) for row in acceleration_report(both))
-    for ours, theirs in zip(detect(rotated), expected, strict=True):  # with no further warning
-        assert len(theirs) and torch.equal(ours.pred_boxes.tensor, theirs.pred_boxes.tensor)
 
 
 def test_default_predictor_with_a_checkpoint(tmp_path):
