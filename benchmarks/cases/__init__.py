@@ -24,6 +24,7 @@ from . import (
     nms,
     overlaps,
     roi_align,
+    rotated,
     threads,
     topk,
     trained,
@@ -99,6 +100,7 @@ def _cpu_targets() -> Iterator[Case]:
     yield case("RPN, batch 8", engine.rpn, batch=8)
     yield case("SSD300 detections, batch 8", engine.ssd, batch=8)
     yield case("batched NMS 100,000", nms.batched_nms, 100_000)
+    yield from rotated.cases()
 
 
 def _cuda_targets() -> Iterator[Case]:
@@ -126,6 +128,7 @@ def _cuda_targets() -> Iterator[Case]:
     yield from overlaps.cases()
     for objects in (12, 200):
         yield case(f"match {objects} boxes", matching.match, objects)
+    yield from rotated.cases()
     for row in assigners.cases():
         yield _aim(row, Target(1 if "loss" in row.name else 10))
 

@@ -90,20 +90,25 @@ def _beside_stock(
     )
 
 
-def _yolo(settings: Settings) -> Any:
+def _yolo(settings: Settings, name: str = "yolo11n") -> Any:
     try:
         from ..frameworks._ultralytics import YOLO
     except ImportError as error:
         raise Unavailable(str(error)) from error
     from ultralytics.cfg import get_cfg
 
-    yolo = YOLO("yolo11n.yaml").to(settings.device)
+    yolo = YOLO(f"{name}.yaml").to(settings.device)
     yolo.model.args = get_cfg()
     yolo.model.criterion = yolo.model.init_criterion()
     return yolo
 
 
-def task_aligned(settings: Settings, images: int, objects: int) -> Work:
+def _turned(corners: Tensor) -> Tensor:
+    low, high = corners.chunk(2, -1)
+    return torch.cat([(low + high) / 2, high - low, low[..., :1] % 3 - 1], -1)
+
+
+def task_aligned(settings: Settings, images: int, objects: int, oriented: bool = False) -> Work:
     def run(yolo: Any, *arguments: Tensor) -> Tensor:
         *_, matched, numbers = yolo.model.criterion.assigner(*arguments)
         return numbers + matched
@@ -111,10 +116,14 @@ def task_aligned(settings: Settings, images: int, objects: int) -> Work:
     points, inputs = _points(settings.device), []
     for scene in _stream(settings, images, objects):
         labels = scene.labels[..., None].float()
-        head = scene.logits.mT.contiguous().sigmoid(), _predicted(scene, points), points[:, :2]
-        inputs.append((*head, labels, scene.boxes, torch.ones_like(labels)))
+        predicted, boxes = _predicted(scene, points), scene.boxes
+        if oriented:
+            predicted, boxes = _turned(predicted), _turned(boxes)
+        head = scene.logits.mT.contiguous().sigmoid(), predicted, points[:, :2]
+        inputs.append((*head, labels, boxes, torch.ones_like(labels)))
     scale = f"{images} images, {objects} objects each"
-    return _beside_stock(_yolo(settings), run, inputs, scale, _same_matches, 30)
+    yolo = _yolo(settings, "yolo11n-obb" if oriented else "yolo11n")
+    return _beside_stock(yolo, run, inputs, scale, _same_matches, 30)
 
 
 def yolo_loss(settings: Settings, images: int, objects: int) -> Work:
@@ -209,6 +218,7 @@ def mmdetection_loss(settings: Settings, name: str, images: int, objects: int) -
 
 def cases() -> Iterator[Case]:
     yield case("task-aligned, batch 16", task_aligned, 16, 120)
+    yield case("task-aligned, oriented, batch 16", task_aligned, 16, 120, True)
     yield case("SimOTA, 50 objects", mmdetection, "SimOTA", 50, 100)
     yield case("soft labels, 50 objects", mmdetection, "soft labels", 50, 100)
     yield case("ATSS, 50 objects", mmdetection, "ATSS", 50, 50)
