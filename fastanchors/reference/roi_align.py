@@ -58,6 +58,7 @@ def roi_align(
 
     pooled = torch.stack(regions) if regions else blank[None][:0]
     pooled = pooled.unflatten(0, (lists.shape[0] * lists.shape[1], lists.shape[2])).transpose(1, 2)
+    pooled = pooled.to(_arguments.working_dtype(maps[0]))  # half precision is rounded from float32
     return pooled.reshape(*boxes.shape[:-1], *maps[0].shape[1:-2], *bins).to(maps[0].dtype)
 
 
