@@ -18,7 +18,7 @@ EXAMPLE = ROOT / "examples" / "cpp"
 
 
 def build(folder, cuda):
-    prefixes = f"{torch.utils.cmake_prefix_path}/../..;{fastanchors.cmake_prefix_path}"
+    prefixes = f"{torch.utils.cmake_prefix_path};{fastanchors.cmake_prefix_path}"
     options = [f"-DCMAKE_PREFIX_PATH={prefixes}", f"-DWITH_CUDA={cuda}"]
     subprocess.run(["cmake", "-S", EXAMPLE, "-B", folder, "-G", "Ninja", *options], check=True)
     subprocess.run(["cmake", "--build", folder], check=True)
