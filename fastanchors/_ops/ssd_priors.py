@@ -58,8 +58,9 @@ def ssd_priors(
     offset, device = _arguments.real(offset, "offset"), _arguments.device(device)
     if register.is_plain():
         return _priors(image_size, *lists, bool(clip), offset=offset, dtype=dtype, device=device)
-    # As one op, it keeps the sizes symbolic.
-    return ops.ssd_priors.pairs(
+    # Dynamo keeps the sizes symbolic only through one op, whose nested list torch 2.10 cannot save.
+    needs_one_op = torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting()
+    return (ops.ssd_priors.pairs if needs_one_op else on_the_grid_op)(
         _arguments.flat_sizes([image_size], "image_size"),
         _arguments.flat_sizes(feature_maps, "feature_maps"),
         _arguments.reals(_arguments.flat_pairs(steps, "steps"), "steps"),
@@ -160,6 +161,37 @@ def pairs(flat: list[Any], name: str) -> list[tuple[Any, Any]]:
     if len(flat) % 2:
         raise ValueError(f"{name} must hold (height, width) pairs, got {flat}")
     return list(zip(flat[::2], flat[1::2]))
+
+
+def on_the_grid_op(
+    image_size: Any,
+    feature_maps: Any,
+    steps: Any,
+    min_sizes: Any,
+    max_sizes: Any,
+    aspect_ratios: Any,
+    clip: bool,
+    *,
+    offset: float,
+    dtype: torch.dtype | None,
+    device: torch.device | None,
+) -> Tensor:
+    """Either op, as a call of ``grid_anchors``.
+
+    Cell anchors are plain floats, so a dynamic image size divides the finished priors.
+    """
+    if _arguments.is_sequence(image_size):
+        feature_maps, steps = pairs(feature_maps, "feature_maps"), pairs(steps, "steps")
+    height, width = _arguments.pair(image_size, "image_size")
+    sizes = _arguments.flat_sizes(feature_maps, "feature_maps")
+    maps = [1] * len(feature_maps)  # only their number shapes the cells
+    lists = maps, steps, min_sizes, max_sizes, aspect_ratios
+    place = functools.partial(ops.grid_anchors.default, sizes, device=device)
+    if type(height) is type(width) is int:
+        return place(*grid_arguments(image_size, *lists, clip, offset), dtype=dtype)
+    pixels = place(*grid_arguments(1, *lists, False, offset), dtype=torch.float64)
+    priors = torch.stack([x / side for x, side in zip(pixels.unbind(1), [width, height] * 2)], 1)
+    return (priors.clamp(0, 1) if clip else priors).to(dtype or torch.float32)
 
 
 register.library.define("ssd_priors(SymInt" + _SIGNATURE)

@@ -43,6 +43,17 @@ def test_sizes_stay_dynamic_when_the_inputs_need_gradients():
     assert_identical(program(*second), capped_engine(*second))
 
 
+def test_ssd_priors_leave_no_nested_list_in_a_program():
+    def priors(images, scores, _):
+        maps = [level.shape[-2:] for level in scores]
+        return fastanchors.ssd_priors(images.shape[-2:], maps, [8, 16], [16, 32], [], [[2], []])
+
+    first, second = [head_outputs(*shape) for shape in SHAPES[:2]]
+    program = saved_and_loaded(Function(priors), first, free_sizes(first))
+    assert "fastanchors.ssd_priors" not in program.graph_module.code
+    assert_identical(program.module()(*second), priors(*second))
+
+
 def test_results_keep_their_types():
     def both(*inputs):
         found = capped_engine(*inputs)

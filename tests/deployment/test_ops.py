@@ -10,7 +10,7 @@ from fastanchors import LateFactors, SoftNMS
 
 from ..contracts.test_stored_formats import FORMAT_1, stored
 from ..contracts.test_tracing import CODING, GRID, PROGRAMS, SHAPES, head_outputs
-from ..support.exporting import Function, RawCalls, free_sizes, public_calls
+from ..support.exporting import SAVES_NESTED_LISTS, Function, RawCalls, free_sizes, public_calls
 from ..support.layouts import to_device
 from ..support.parity import assert_close, assert_identical
 from .packages import compiled
@@ -64,6 +64,7 @@ def test_dynamic_batch_and_image_size(where):
             assert_identical(results[name], expected, name)
 
 
+@pytest.mark.skipif(not SAVES_NESTED_LISTS, reason="a newer torch saved it")
 def test_a_program_of_an_earlier_release():
     path = torch._inductor.aoti_compile_and_package(torch.export.load(FORMAT_1 / "every_op.pt2"))
     inputs, results = stored("every_op.pt")

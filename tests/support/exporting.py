@@ -4,11 +4,14 @@ import io
 import itertools
 
 import torch
+from torch._export.serde.schema import Argument
 from torch.utils._pytree import tree_leaves
 
 from ..fuzz.calls import valid_call
 from . import raw, scenes
 from .layouts import map_tensors
+
+SAVES_NESTED_LISTS = "as_float_lists" in Argument.__annotations__  # torch 2.10 does not
 
 
 class Function(torch.nn.Module):
@@ -49,6 +52,7 @@ def public_calls(count):
         return (call for call in drawn if tree_leaves(call())[0].numel())
 
     names = [name for name in raw.op_names() if not name.startswith("_")]
+    names = [name for name in names if SAVES_NESTED_LISTS or not name.startswith("ssd_priors")]
     return [call for name in names for call in itertools.islice(calls(name), count)]
 
 
