@@ -37,7 +37,9 @@ std::vector<GridLevel> split_by_slot(const std::vector<GridLevel>& levels) {
 }
 
 Tensor grid_anchors(const Arguments& given) {
-  Call call(given.device, given.dtype);
+  // An AOTInductor package of torch 2.10 passes float64 as the dtype that follows it.
+  Call call(given.device,
+            given.dtype == ScalarType::ComplexHalf ? ScalarType::Double : given.dtype);
   const GridArguments arguments{given.feature_sizes, given.cells,   given.anchors_per_cell,
                                 given.strides,       given.offsets, parse_form(given.form, "form"),
                                 given.clip,          given.frames};

@@ -1,7 +1,8 @@
 """Restates a call, while AOTInductor compiles it, in the arguments that a package can pass.
 
 A package hands an op None for an empty list of tensors or integers, and its own device for any
-device. Its JSON has no infinity and no nested list. Exported programs keep the plain call.
+device. Its JSON has no infinity and no nested list. Under torch 2.10 it turns each dtype into the
+next one, so float32 into float64. Exported programs keep the plain call.
 """
 
 import math
@@ -32,6 +33,8 @@ def passable(op: Any, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str,
         given |= {"classes": None, "top_k": 0}
     if given.get("device") == torch.device("cpu"):
         given["device"] = None
+    if given.get("dtype") is torch.float32:
+        given["dtype"] = None
     for argument in op._schema.arguments:
         may_be_lost = any([kind.isSubtypeOf(argument.type) for kind in _LOST_WHEN_EMPTY])
         if may_be_lost and given[argument.name] == []:

@@ -44,6 +44,7 @@ def restated_calls(images, scores, deltas):
         "a soft ending": detect(ending=SoftNMS("gaussian"), top_k=20, max_per_group=4),
         "a fixed size": fastanchors.ssd_priors(300, maps, *lists, device=device),
         "a free size": fastanchors.ssd_priors(images.shape[-2:], maps, *lists, device=device),
+        "float64": fastanchors.grid_anchors(GRID, maps, dtype=torch.float64, device=device),
         "another device": fastanchors.grid_anchors(GRID, maps, device="cpu"),
     }
 
