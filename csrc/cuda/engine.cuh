@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kPhasedThreads, 1)
   const BoundSource<Real, Source> bound{source, params};
   for_each_round<Source::kOneClass>(
       candidates, params, phases,
-      [&](const Selected<Real>& selected, bool first, uint32_t full_round) {
+      [&](const Selected<Real>& selected, bool first, uint32_t full_round) FA_LAMBDA {
         const auto count_of = [&](int64_t image) { return selected.count(image); };
         if constexpr (!kIsPlain<Real, Geometry>) {
           source.all_better.mark(phases, bound, selected.keys, count_of);

@@ -286,8 +286,9 @@ class AnchorWarp {
   Bits ceiling_ = 0;          // the best IoU of the warp's anchors
 };
 
+// The rotated formula in double needs more registers than four blocks would leave it.
 template <class Real, bool Forces, bool Rotated>
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kThreads, Rotated && sizeof(Real) == 8 ? 3 : 4)
     match_kernel(const __grid_constant__ MatchPlan<Real> plan) {
   const int64_t per_image = ceil_div(plan.params.num_anchors, kThreads);
   for (int64_t task = blockIdx.x; task < plan.params.images * per_image; task += gridDim.x) {

@@ -23,13 +23,12 @@ class Phases {
 
   // The same, and returns the union of all threads' flags. Few threads should have any.
   FA_DEVICE uint32_t end_with_vote(uint32_t flags) {
+    if (flags != 0) atomicOr(votes_ + turn_, flags);
     // The next word was last read two votes ago, which every block has left behind.
-    uint32_t* word = votes_ + turn_;
     turn_ = turn_ + 1 == kVoteWords ? 0 : turn_ + 1;
     if (block_id() == 0 && thread_id() == 0) votes_[turn_] = 0;
-    if (flags != 0) atomicOr(word, flags);
     end();
-    return *word;
+    return votes_[(turn_ + kVoteWords - 1) % kVoteWords];  // a kept address would take registers
   }
 
   // The same for one flag, which any number of threads may have.

@@ -72,6 +72,13 @@ FA_DEVICE T shuffle_words(const T& value, Shuffle shuffle) {
   return result;
 }
 
+// A key of double scores. nvcc would put its four words together on the stack.
+template <class Shuffle>
+FA_DEVICE unsigned __int128 shuffle_words(const unsigned __int128& value, Shuffle shuffle) {
+  const unsigned __int128 high = shuffle_words(uint64_t(value >> 64), shuffle);
+  return high << 64 | shuffle_words(uint64_t(value), shuffle);
+}
+
 template <class T>
 FA_DEVICE T from_lane(const T& value, int lane) {
   return shuffle_words(value, [&](uint32_t word) { return __shfl_sync(kAllLanes, word, lane); });

@@ -8,6 +8,9 @@ namespace fastanchors::cuda {
 // A box or tube of a list, in a lane's registers.
 template <class Real>
 struct Held {
+  // A sweep holds three at once. In double their boxes would spill, so each use reads the row.
+  static constexpr bool kHasBox = sizeof(Real) == 4;
+
   const AlignedBox<Real>* row;
   Box<Real> first_frame;
   int64_t group;
@@ -16,13 +19,13 @@ struct Held {
       : row(list.row(at)), first_frame(load_box(row)), group(list.group(at)) {}
 
   FA_DEVICE Box<Real> operator()(int frame) const {
-    return frame == 0 ? first_frame : load_box(row + frame);
+    return kHasBox && frame == 0 ? first_frame : load_box(row + frame);
   }
 
   template <class Geometry>
   FA_DEVICE Box<Real> footprint(const SuppressPlan<Real, Geometry>& plan) const {
     if (plan.geometry.frames > 1) return load_box(row + plan.geometry.frames);
-    return plan.pruning.footprint([&](int) { return first_frame; }).box;
+    return plan.pruning.footprint([&](int) { return (*this)(0); }).box;
   }
 };
 
@@ -60,8 +63,8 @@ FA_DEVICE uint32_t overlaps_among_lanes(const SuppressPlan<Real, Geometry>& plan
     while (any_lane(near != 0)) {
       const uint32_t bit = near & -near, lane = (__ffs(near) - 1) % kWarp;
       Held<Real> theirs = other;
-      theirs.first_frame = from_lane(other.first_frame, lane);
-      if (geometry.frames > 1) theirs.row = from_lane(other.row, lane);
+      if (theirs.kHasBox) theirs.first_frame = from_lane(other.first_frame, lane);
+      if (!theirs.kHasBox || geometry.frames > 1) theirs.row = from_lane(other.row, lane);
       const bool same = !grouped || from_lane(other.group, lane) == candidate.group;
       // The frames of a dropped tube were never written, and it meets nothing.
       const bool tests = geometry.frames == 1 || bit != 0;
