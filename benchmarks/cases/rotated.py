@@ -56,7 +56,7 @@ def decode(settings: Settings) -> Work:
     inputs = [(deltas, anchors) for deltas in stream]
     peers: Peers = {"plain torch": lambda: Contender.over(_decoded_in_torch, inputs)}
     if settings.device == "cpu":
-        peers[compiled.NAME] = lambda: Contender.over(torch.compile(_decoded_in_torch), inputs)
+        peers[compiled.NAME] = lambda: compiled.contender(_decoded_in_torch, inputs)
     return Work(
         Contender.over(partial(fastanchors.decode_boxes, coding=_CODING), inputs, capturable=True),
         f"{len(anchors):,} boxes",

@@ -15,7 +15,7 @@ NAME = "torch.compile"
 
 def decode(inputs: Inputs) -> Contender:
     """torchvision's ``BoxCoder`` on each input's deltas and anchors."""
-    return _compiled(BoxCoder(UNIT_WEIGHTS).decode_single, inputs)
+    return contender(BoxCoder(UNIT_WEIGHTS).decode_single, inputs)
 
 
 def match(inputs: Inputs, high: float, low: float) -> Contender:
@@ -32,14 +32,15 @@ def match(inputs: Inputs, high: float, low: float) -> Contender:
         return torch.where(forced | (best >= high), owner, torch.where(best < low, -1, -2))
 
     columns = inputs[0][0].T.contiguous()
-    return _compiled(run, [(columns, boxes) for _, boxes in inputs])
+    return contender(run, [(columns, boxes) for _, boxes in inputs])
 
 
-def _compiled(function: Callable[..., Any], inputs: Inputs) -> Contender:
+def contender(function: Callable[..., Any], inputs: Inputs) -> Contender:
+    """Compiled already, so that no timing includes the compiler."""
     torch.compiler.reset()
-    contender = Contender.over(torch.compile(function, dynamic=False, fullgraph=True), inputs)
+    built = Contender.over(torch.compile(function, dynamic=False, fullgraph=True), inputs)
     try:
-        contender.first()
+        built.first()
     except torch._dynamo.exc.BackendCompilerFailed as error:
         raise Unavailable(str(error).splitlines()[0]) from error
-    return contender
+    return built
