@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import _arguments
 from .. import _registration as register
+from .._groups import places_in_groups
 from .._library import ops
 from ..coding import BoxCoding, coding_among
 from ..endings import Ending, SoftNMS, steps_of
@@ -46,7 +47,8 @@ def detections(
     levels = _level_shapes(scores, deltas, feature_sizes, given)
 
     # NMS gives equal scores to the earlier row, so the rows go in the order of anchor and class.
-    order = (found.indices * 2**31 + found.labels).argsort(dim=1)
+    classes = _most_classes(scores, given)
+    order = (found.indices * classes + found.labels).argsort(dim=1)
     indices = found.indices.gather(1, order)
     values = found.scores.detach().gather(1, order)
     if late is None:
@@ -62,11 +64,13 @@ def detections(
     elif given["nms_per"] == "level":
         groups = _level_numbers(indices, levels)
     boxes = found.boxes.detach().gather(1, order.unsqueeze(2).expand_as(found.boxes))
-    picks, values, counts = _capped(boxes, values, groups, soft, given)
+    for_onnx = not plain and torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
+    onnx_groups: Any = torch.sym_max(classes, len(levels)) if for_onnx else None
+    picks, values, counts = _capped(boxes, values, groups, onnx_groups, soft, given)
 
     kept = at(order, picks, -1)
     boxes, indices = at(found.boxes, kept, 0), at(found.indices, kept, -1)
-    if not plain:
+    if not (plain or for_onnx):
         formula = at(found.scores, kept, 1)
         if late is not None:
             rules = given["activation"], given["factor_mode"]
@@ -83,12 +87,19 @@ def _most_candidates(scores: list[Tensor], given: dict[str, Any]) -> int:
     pairs = sum([math.prod(level.shape[1:]) for level in scores])
     if given["top_k"] is None:
         return pairs
-    first, slots, groups = scores[0], given["anchors_per_cell"], 1
+    groups = 1
     if given["top_k_per"] == "level":
-        groups = len(slots or scores)
-    elif given["top_k_per"] == "class" and first.dim() > 2:
-        groups = first.shape[1] // (slots or [1])[0] if first.dim() == 4 else first.shape[2]
+        groups = len(given["anchors_per_cell"] or scores)
+    elif given["top_k_per"] == "class":
+        groups = _most_classes(scores, given)
     return torch.sym_min(pairs, torch.sym_max(given["top_k"], 0) * groups)  # the op checks its sign
+
+
+def _most_classes(scores: list[Tensor], given: dict[str, Any]) -> int:
+    first, slots = scores[0], given["anchors_per_cell"] or [1]
+    if first.dim() == 4:
+        return first.shape[1] // slots[0]
+    return first.shape[2] if first.dim() > 2 else 1
 
 
 def _level_shapes(
@@ -194,6 +205,7 @@ def _capped(
     boxes: Tensor,
     scores: Tensor,
     groups: Tensor | None,
+    onnx_groups: int | None,
     soft: SoftNMS | None,
     given: dict[str, Any],
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -205,9 +217,7 @@ def _capped(
         raise ValueError(f"max_per_group must be at least 0, got {limit}")
     kept, values, _ = _suppress(boxes, scores, groups, soft, given | {"max_output": count})
     ids = at(torch.zeros_like(kept) if groups is None else groups, kept, -1)
-    ids, order = ids.sort(dim=1, stable=True)
-    within = torch.arange(count, device=ids.device) - torch.searchsorted(ids, ids) < limit
-    kept = kept.gather(1, order)
+    within = places_in_groups(ids, onnx_groups) < limit
     scores = values.new_full((kept.shape[0], count + 1), math.nan)
-    scores = scores.scatter(1, kept.where(within & (kept >= 0), count), values.gather(1, order))
+    scores = scores.scatter(1, kept.where(within & (kept >= 0), count), values)
     return _suppress(boxes, scores[:, :count], groups, None, given | {"iou_threshold": None})

@@ -36,4 +36,4 @@ def resampled(sources: Tensor, rows: Taps, columns: Taps) -> Tensor:
 def in_window(masks: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """``masks`` where both ``rows`` ``[K, H]`` and ``columns`` ``[K, W]`` hold, and else 0."""
     window = rows[:, :, None] & columns[:, None]
-    return torch.where(window, masks, masks.new_zeros(())).contiguous()
+    return (masks & window if masks.dtype == torch.bool else masks.where(window, 0)).contiguous()

@@ -32,7 +32,7 @@ def _distance_penalty(a: Tensor, b: Tensor, plus_one: bool) -> Tensor:
     width, height = (high - low + int(plus_one)).unbind(-1)
     distance, diagonal = x * x + y * y, width * width + height * height
     defined = distance.isfinite() & (diagonal > 0)
-    return limited(distance.where(defined, 0) / diagonal.where(defined, 1), None, 1)
+    return limited(distance.where(defined, 0) / diagonal.where(defined, 1), None, x.new_ones(()))
 
 
 def sides(boxes: Tensor, plus_one: bool) -> Tensor:

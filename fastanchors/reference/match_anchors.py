@@ -46,11 +46,7 @@ def match_anchors(
         return matches, best_ious
 
     anchor_numbers = anchors.isfinite().all(-1).nonzero()[:, 0]
-    if rotation is None:
-        solid = (sides(in_frames(boxes.to(best_ious.dtype)), plus_one) > 0).all(-1).any(-1)
-    else:
-        solid = is_solid(boxes.to(best_ious.dtype))
-    box_numbers = (boxes.isfinite().all(-1) & solid).nonzero()[:, 0]
+    box_numbers = is_present(boxes.to(best_ious.dtype), plus_one, rotation).nonzero()[:, 0]
     if len(anchor_numbers) == 0 or len(box_numbers) == 0:
         return matches, best_ious
     pairs = anchors[anchor_numbers, None], boxes[None, box_numbers]
@@ -73,3 +69,10 @@ def match_anchors(
             match[forced] = box
     matches[anchor_numbers], best_ious[anchor_numbers] = match, best_iou
     return matches, best_ious
+
+
+def is_present(boxes: Tensor, plus_one: bool, rotation: str | None) -> Tensor:
+    """Which ground-truth boxes are finite and have an area, in some frame."""
+    if rotation is not None:
+        return is_solid(boxes)
+    return boxes.isfinite().all(-1) & (sides(in_frames(boxes), plus_one) > 0).all(-1).any(-1)

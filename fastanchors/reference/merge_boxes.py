@@ -63,10 +63,11 @@ def merge_boxes(
     threshold = iou_threshold if vote_threshold is None else vote_threshold
     candidates = (above(scores, score_threshold) & boxes.isfinite().all(-1))[:, None]
     near = reached(boxes.detach(), idxs, heads, threshold, geometry) & candidates
-    claims = torch.where(own.any(1, keepdim=True), own, near)
+    claims = own | (near & ~own.any(1, keepdim=True))
     first = claims & (claims.cumsum(1) == 1)
-    numbers = torch.arange(1, places + 1, device=heads.device)[:, None]
-    leaders = torch.sum(first * numbers, 1) - 1
+    numbers = torch.arange(places, device=heads.device)[:, None]
+    # Not `sum - 1`, which OpenVINO miscomputes in an ONNX export.
+    leaders = torch.where(first.any(1), torch.sum(first * numbers, 1), -1)
 
     members = (first if vote_threshold is None else near | own) & candidates
     image, place, member = members.nonzero().unbind(1)

@@ -69,7 +69,7 @@ def assigned(tubes: Tensor, rule: LevelRule, strides: Sequence[float]) -> Tensor
     first = round(math.log2(strides[0])) if rule.min_level is None else rule.min_level
     size = frame_mean(areas(tubes, rule.plus_one)).sqrt() / rule.canonical_scale
     level = rule.canonical_level + (size + rule.epsilon).log2() + rule.shift
-    return (level.floor() - first).clamp(0, len(strides) - 1)
+    return limited(level.floor() - first, 0, len(strides) - 1)
 
 
 def _taps(

@@ -150,5 +150,5 @@ def _probiou(p: _Box, q: _Box) -> Tensor:
     inverse = 1 / (4 + (squared(p.area - q.area) + of_shapes))
     exponent = (-3 * (weighted_step(p) + weighted_step(q)) * inverse).clamp(min=-30)
     coefficient = exponent.exp() * (2 * inverse.sqrt())
-    result = 1 - (limited(1 - coefficient, 1e-7, None) + 1e-7).sqrt()
+    result = 1 - (limited(1 - coefficient, cos.new_full((), 1e-7), None) + 1e-7).sqrt()
     return result.where(result > 0, 0)
