@@ -31,6 +31,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "large: too much work for the CUDA emulator")
     config.addinivalue_line("markers", "gpu: needs a real GPU")
     config.addinivalue_line("markers", "torchscript: needs a torch that still has TorchScript")
+    config.addinivalue_line("markers", "slow: runs only when -m asks for it")
 
 
 def pytest_generate_tests(metafunc):

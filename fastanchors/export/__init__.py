@@ -10,7 +10,7 @@ import torch
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from .._registration import by_name, library
-from . import aotinductor
+from . import aotinductor, onnx
 
 
 def register_rules() -> None:
@@ -21,6 +21,10 @@ def register_rules() -> None:
 
 
 def _rule(mode: Any, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if onnx.is_recording():
+        form = onnx.form_of(op, by_name(op)(*args, **kwargs))
+        with mode:
+            return form()
     if aotinductor.is_compiling():
         given = by_name(op)(*args, **kwargs)
         with mode:

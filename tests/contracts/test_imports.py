@@ -44,4 +44,5 @@ def test_there_is_no_cycle():
 def test_no_framework_comes_with_the_package():
     code = "import sys, fastanchors; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True)
-    assert not {*fastanchors._frameworks.MODULES, "torch._dynamo"} & set(loaded.split())
+    heavy = {*fastanchors._frameworks.MODULES, "torch._dynamo", "onnx", "onnxscript", "sympy"}
+    assert not heavy & set(loaded.split())
