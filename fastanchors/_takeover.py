@@ -115,7 +115,7 @@ class Accelerated:
 
     def takes(self, part: Part) -> bool:
         """Whether to do the part's job now. If not, the reason is given once, as a warning."""
-        if is_exporting():
+        if torch.jit.is_tracing():  # a trace records the framework's code, which is written for it
             return False
         reason = part.obstacle(self)
         if reason:
@@ -132,11 +132,6 @@ class Accelerated:
         raise RuntimeError(
             f"{type(self).__name__} cannot be scripted; call fastanchors.restore(model) first"
         )
-
-
-def is_exporting() -> bool:
-    """A trace or an ONNX export records the framework's own code, which is written for it."""
-    return torch.jit.is_tracing() or torch.onnx.is_in_onnx_export()
 
 
 def name_clash(host: Any, accelerated: type[Accelerated]) -> str | None:

@@ -357,11 +357,12 @@ def _voted(
 
 def _levels(boxes: Tensor, k_min: int, k_max: int, scale: float, level: int, frames: int) -> Tensor:
     """The originals stop at a box that shows training to have diverged, so this does too."""
-    # With this epsilon every area reaches level 1, but a negative or NaN one.
-    valid = fastanchors.assign_levels(boxes, 0, 1, epsilon=1.0, plus_one=True, frames=frames)
-    if valid.count_nonzero().item() < boxes.shape[0]:
-        row = boxes[valid.argmin()].tolist()
-        raise ValueError(f"rois must have no negative or NaN area, got {row}")
+    if not torch.compiler.is_exporting():
+        # With this epsilon every area reaches level 1, but a negative or NaN one.
+        valid = fastanchors.assign_levels(boxes, 0, 1, epsilon=1.0, plus_one=True, frames=frames)
+        if valid.count_nonzero().item() < boxes.shape[0]:
+            row = boxes[valid.argmin()].tolist()
+            raise ValueError(f"rois must have no negative or NaN area, got {row}")
     return fastanchors.assign_levels(
         boxes,
         k_min,

@@ -55,6 +55,8 @@ def output_limit(limit: int | None, scores: Sequence[Tensor]) -> int | None:
     """
     _arguments.refuse_tracing("the number of scores decides how results are cut")
     total = sum([level.numel() for level in scores])
+    if limit is not None and isinstance(total, torch.SymInt):  # an export must serve both cases
+        return torch.sym_min(limit, total)
     return None if limit is None or limit * scores[0].shape[0] > total else limit
 
 

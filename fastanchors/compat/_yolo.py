@@ -127,10 +127,13 @@ def kept_columns(columns: Tensor, found: Detections) -> Tensor:
 
 def table(found: Detections, *extras: Tensor) -> Tensor:
     """Padded rows of box, score, class and extras. A rotated box's angle comes last."""
-    if found.boxes.shape[2] == 5:
-        boxes, angles = found.boxes.split(4, 2)
-        return torch.dstack((boxes, found.scores, found.labels, *extras, angles))
-    return torch.dstack((found.boxes, found.scores, found.labels, *extras))
+    boxes = found.boxes
+    if boxes.shape[2] == 5:
+        boxes, extras = boxes[..., :4], (*extras, boxes[..., 4:])
+    if torch.compiler.is_exporting():  # runtimes cannot load what dstack becomes in ONNX
+        pairs = torch.stack((found.scores, found.labels.to(found.scores.dtype)), 2)
+        return torch.cat((boxes, pairs, *extras), 2)
+    return torch.dstack((boxes, found.scores, found.labels, *extras))
 
 
 def unpadded(values: Tensor, counts: list[int]) -> list[Tensor]:

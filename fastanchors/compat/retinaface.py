@@ -79,7 +79,17 @@ class PriorBox:
 
     def forward(self) -> Tensor:
         """The priors, on torch's default device."""
-        return fastanchors.grid_anchors(self._grid(), device=default_device())
+        height, width = self.image_size[0], self.image_size[1]
+        if not (isinstance(height, torch.SymInt) or isinstance(width, torch.SymInt)):
+            return fastanchors.grid_anchors(self._grid(), device=default_device())
+        # A grid holds plain numbers, so an export with dynamic sizes places them in pixels first.
+        steps = _arguments.integers(self.steps, "steps")
+        maps = [((height + step - 1) // step, (width + step - 1) // step) for step in steps]
+        grid = AnchorGrid.retinaface(1, self.min_sizes, steps)
+        pixels = fastanchors.grid_anchors(grid, maps, dtype=torch.float64, device=default_device())
+        sides = torch.stack([pixels.new_full((), side) for side in (width, height) * 2])
+        priors = (pixels / sides).float()
+        return priors.clamp(0, 1) if self.clip else priors
 
     def __call__(self) -> Tensor:
         return self.forward()

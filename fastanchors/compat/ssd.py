@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 import fastanchors
 from fastanchors import _arguments
+from fastanchors._groups import places_in_groups
 
 from . import _multibox
 from ._box_utils import (
@@ -288,11 +289,9 @@ def _is_square(size: Any) -> bool:
 
 def _by_class(found: fastanchors.Detections, classes: int, top_k: int) -> Tensor:
     """Moves each row to its class's next free place."""
-    labels, order = found.labels.sort(stable=True)
-    ranks = torch.arange(labels.shape[1], device=labels.device) - torch.searchsorted(labels, labels)
+    ranks = places_in_groups(found.labels, classes if torch.compiler.is_exporting() else None)
     # Padding is all zeros, so it can land on the background's first row.
-    places = torch.add(ranks, labels, alpha=top_k).mul_(labels > 0)
-    places = torch.empty_like(places).scatter_(1, order, places)
+    places = torch.add(ranks, found.labels, alpha=top_k).mul_(found.labels > 0)
     rows = torch.cat([found.scores.unsqueeze(2), found.boxes], 2)
     output = rows.new_zeros(rows.shape[0], classes * top_k, 5)
     output.scatter_(1, places.unsqueeze(2).expand_as(rows), rows)

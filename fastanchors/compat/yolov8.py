@@ -156,9 +156,10 @@ def _filter_finished(
     passes = prediction[..., 4] > _yolo.fraction(conf_thres, "conf_thres")
     if classes is not None:
         passes &= torch.isin(prediction[..., 5], prediction.new_tensor(_yolo.class_list(classes)))
-    # Sorted to the front, so that the whole batch waits for a GPU once.
-    order = passes.argsort(dim=1, descending=True, stable=True)
-    if max_det is not None:
-        order = order[:, : _yolo.limit(max_det, "max_det")]
-    indices = _yolo.unpadded(order, count_list(passes.sum(1)))
+    max_det = None if max_det is None else _yolo.limit(max_det, "max_det")
+    if torch.compiler.is_exporting():  # ONNX has no stable sort
+        indices = [marks.nonzero()[:max_det, 0] for marks in passes]
+    else:  # sorted to the front, so that the whole batch waits for a GPU once
+        order = passes.argsort(dim=1, descending=True, stable=True)[:, :max_det]
+        indices = _yolo.unpadded(order, count_list(passes.sum(1)))
     return [prediction[image, kept] for image, kept in enumerate(indices)], indices

@@ -11,7 +11,6 @@ from torchvision.models.detection.image_list import ImageList
 
 from fastanchors import AnchorGrid, grid_anchors
 from fastanchors._arguments import working_dtype
-from fastanchors._takeover import is_exporting
 
 _Size: TypeAlias = tuple[int, ...]
 _Tables: TypeAlias = tuple[tuple[tuple[float, ...], ...], ...]
@@ -29,7 +28,7 @@ class AnchorGenerator(_Unscriptable, anchor_utils.AnchorGenerator):
 
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
         """For each image, the ``[P, 4]`` corners of all levels, in pixels."""
-        if is_exporting() or is_learnt(self.cell_anchors):
+        if _is_recording() or is_learnt(self.cell_anchors):
             return super().forward(image_list, feature_maps)
         return _per_image(corner_anchors(self, image_list, feature_maps), image_list)
 
@@ -39,9 +38,14 @@ class DefaultBoxGenerator(_Unscriptable, anchor_utils.DefaultBoxGenerator):
 
     def forward(self, image_list: ImageList, feature_maps: list[Tensor]) -> list[Tensor]:
         """For each image, the ``[P, 4]`` corners of all levels, in pixels."""
-        if is_exporting() or is_learnt(self._wh_pairs):
+        if _is_recording() or is_learnt(self._wh_pairs):
             return super().forward(image_list, feature_maps)
         return _per_image(default_boxes(self, image_list, feature_maps), image_list)
+
+
+def _is_recording() -> bool:
+    """A grid would fix the example's sizes, so a trace or an export has torchvision's code."""
+    return torch.jit.is_tracing() or torch.compiler.is_exporting()
 
 
 def is_learnt(tables: Sequence[Tensor]) -> bool:

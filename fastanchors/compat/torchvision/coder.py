@@ -9,7 +9,6 @@ from torchvision.models.detection import _utils
 
 from fastanchors import BoxCoding, decode_boxes, encode_boxes
 from fastanchors._arguments import check_format
-from fastanchors._takeover import is_exporting
 from fastanchors.coding import AnchorForm
 
 from .. import _shared
@@ -27,26 +26,27 @@ class BoxCoder(_utils.BoxCoder):
 
     def encode_single(self, reference_boxes: Tensor, proposals: Tensor) -> Tensor:
         """The ``[P, 4]`` deltas that lead from ``proposals`` to ``reference_boxes``."""
-        if is_exporting():
+        if torch.jit.is_tracing():
             return super().encode_single(reference_boxes, proposals)
         return encode_boxes(floating(reference_boxes), floating(proposals), coding_of(self))
 
     def decode_single(self, rel_codes: Tensor, boxes: Tensor) -> Tensor:
         """``[P, 4 * K]`` corners, from as many deltas and ``[P, 4]`` boxes."""
-        if is_exporting():
+        if torch.jit.is_tracing():
             return super().decode_single(rel_codes, boxes)
         return decode_boxes(rel_codes, floating(boxes), coding_of(self))
 
     def decode(self, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Tensor:
         """``[P, K, 4]`` corners, from a batch's deltas and each image's boxes, even for P = 0."""
-        if is_exporting():
+        if torch.jit.is_tracing():
             return super().decode(rel_codes, boxes)
         if not isinstance(boxes, (list, tuple)):
             raise TypeError(f"boxes must be a list of tensors, got {type(boxes).__name__}")
         for table in boxes:
             check_format(table, "boxes", "corners")
         joined = boxes[0] if len(boxes) == 1 else torch.cat(boxes)
-        rows = rel_codes.reshape(len(joined), -1) if len(joined) else rel_codes.flatten(1)
+        count = joined.shape[0]
+        rows = rel_codes.reshape(count, -1) if count != 0 else rel_codes.flatten(1)
         return self.decode_single(rows, joined).unflatten(1, (rows.shape[1] // 4, 4))
 
 

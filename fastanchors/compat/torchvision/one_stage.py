@@ -14,7 +14,7 @@ from fastanchors._takeover import Accelerated, Need, Part, functions, member, ow
 from fastanchors.coding import AnchorForm
 
 from .._shared import fixed_limit, output_limit
-from . import needs, whole
+from . import dynamic, needs, whole
 from .anchors import check_head, corner_anchors, default_boxes, for_detection
 from .center_sampling import sample_centers
 from .coder import coding_of
@@ -57,6 +57,12 @@ class _OneStage(Accelerated):
             require_finite(targets)
         if not self.takes(self._TRAINING if self.training else self._FROM_MAPS):
             return super().forward(images, targets)  # type: ignore[misc]
+        if (
+            not self.training
+            and dynamic.applies(images, self.transform)
+            and not self.padding_obstacle()
+        ):
+            return self.eager_outputs({}, _lists(self.padded_results(images)))
         original_sizes = [tuple(image.shape[-2:]) for image in images]
         batch, targets = self.transform(images, targets)
         _check_target_sizes(targets or [])
@@ -282,7 +288,7 @@ class AcceleratedSSD(_OneStage, ssd.SSD):
         return self.compute_loss(targets, outputs, anchors, self._matches(targets, anchors))
 
 
-def _lists(found: Detections) -> list[Fields]:
+def _lists(found: Detections | whole.PaddedResults) -> list[Fields]:
     counts = found.counts.tolist()
     return whole.cut(counts, boxes=found.boxes, scores=found.scores, labels=found.labels)
 

@@ -13,6 +13,7 @@ from fastanchors._rois import joined_rows
 from fastanchors._takeover import Accelerated, Part, functions, member, own
 
 from .._shared import floating
+from .dynamic import largest
 
 _MAPPER = member("map_levels", (poolers.LevelMapper,), "__call__")
 
@@ -96,7 +97,7 @@ class AcceleratedMultiScaleRoIAlign(Accelerated, poolers.MultiScaleRoIAlign):
         height: Any = image_shapes[0][0]
         for shape in image_shapes[1:]:
             height = torch.sym_max(height, shape[0])
-        levels = [_octaves(height, level.shape[-2]) for level in maps]
+        levels = [_octaves(largest(height), largest(level.shape[-2])) for level in maps]
         mapper = poolers.LevelMapper(
             levels[0], levels[-1], self.canonical_scale, self.canonical_level
         )

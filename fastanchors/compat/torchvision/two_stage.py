@@ -23,7 +23,7 @@ from fastanchors._takeover import (
     within,
 )
 
-from . import pooling, rcnn, whole
+from . import dynamic, pooling, rcnn, whole
 from .masks import STOCK_STEPS
 
 _POOLERS = (MultiScaleRoIAlign,)
@@ -82,7 +82,7 @@ class AcceleratedRCNN(Accelerated, GeneralizedRCNN):
             most = max(counts)
             found = Detections(*[field[:, :most] for field in found[:4]], found.counts)  # type: ignore[call-arg]
         results = self._finish(images, batch, features, found)
-        masks = {"masks": results.masks} if results.masks else {}
+        masks = {"masks": results.masks} if len(results.masks) else {}
         fields = {"boxes": results.boxes, "labels": results.labels, "scores": results.scores}
         return self.eager_outputs({}, whole.cut(counts, **fields, **masks))
 
@@ -130,6 +130,10 @@ class AcceleratedRCNN(Accelerated, GeneralizedRCNN):
             .masked_fill((labels < 0)[:, None, None], 0)
             .unflatten(0, found.labels.shape)
         )
+        if isinstance(images, Tensor) and dynamic.is_stack(images):
+            rows = masks.flatten(0, 1), results.boxes.flatten(0, 1), images.shape[2:]
+            pasted = paste_masks(*rows, rule="torchvision")
+            return results._replace(masks=pasted.unflatten(0, masks.shape[:2])[:, :, None])
         return results._replace(
             masks=[
                 paste_masks(

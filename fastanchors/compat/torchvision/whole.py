@@ -16,6 +16,8 @@ from fastanchors import Detections
 from fastanchors._registration import storable
 from fastanchors._takeover import functions, member
 
+from . import dynamic
+
 Size: TypeAlias = tuple[int, int]
 
 TRANSFORM = (
@@ -36,13 +38,14 @@ class PaddedResults(NamedTuple):
         labels: ``[N, K]``, padded with -1.
         counts: ``[N]``: how many of each image's K rows are real.
         masks: for a Mask R-CNN, each image's ``[K, 1, H, W]``, padded with 0. Otherwise empty.
+            An export with a dynamic batch size has them as one tensor.
     """
 
     boxes: Tensor
     scores: Tensor
     labels: Tensor
     counts: Tensor
-    masks: list[Tensor]
+    masks: list[Tensor] | Tensor
 
 
 class Padded(nn.Module):
@@ -71,21 +74,27 @@ class Padded(nn.Module):
 
 def batch_of(images: Sequence[Tensor], steps: Any) -> ImageList:
     """What the transform ``steps`` gives, without copying its mean and deviation from the host."""
-    resized = []
-    for image in images:
-        if image.dim() != 3:
-            raise ValueError(f"each image must be [C, H, W], got {list(image.shape)}")
-        if not image.is_floating_point():
-            raise TypeError(f"each image must be floating, in [0, 1], got {image.dtype}")
-        mean, deviation = _vector(steps.image_mean, image), _vector(steps.image_std, image)
-        resized.append(steps.resize((image - mean[:, None, None]) / deviation[:, None, None])[0])
+    if dynamic.applies(images, steps):
+        stacks: Any = [images] if dynamic.is_stack(images) else [image[None] for image in images]
+        return dynamic.batch_of([_normalised(stack, steps, 1) for stack in stacks], steps)
+    resized = [steps.resize(_normalised(image, steps))[0] for image in images]
     sizes = [(image.shape[1], image.shape[2]) for image in resized]
     return ImageList(steps.batch_images(resized, size_divisible=steps.size_divisible), sizes)
 
 
+def _normalised(image: Tensor, steps: Any, batch_axes: int = 0) -> Tensor:
+    if image.dim() != 3 + batch_axes:
+        raise ValueError(f"each image must be [C, H, W], got {list(image.shape[batch_axes:])}")
+    if not image.is_floating_point():
+        raise TypeError(f"each image must be floating, in [0, 1], got {image.dtype}")
+    mean, deviation = _vector(steps.image_mean, image), _vector(steps.image_std, image)
+    return (image - mean[:, None, None]) / deviation[:, None, None]
+
+
 def in_own_pixels(boxes: Tensor, batch: ImageList, images: Sequence[Tensor]) -> Tensor:
     """``[N, K, 4]`` boxes on the resized images, scaled in float32 as torchvision scales them."""
-    sizes = [[image.shape[1:] for image in images], batch.image_sizes]
+    stacks: Any = [images] if dynamic.is_stack(images) else images
+    sizes = [[stack.shape[-2:] for stack in stacks], batch.image_sizes]
     like = boxes.new_empty(0, dtype=torch.float32)
     own, resized = [_vector([s for h, w in each for s in (w, h)], like) for each in sizes]
     return boxes * (own / resized).view(-1, 1, 2).repeat(1, 1, 2)
