@@ -47,8 +47,18 @@ void merge_image(const MergeBoxesParams<Real>& params, int64_t image, Runtime& r
     size += (is_candidate(row) | (leaders[row] >= 0)) & input.is_finite(row);
   }
   std::unique_ptr<Neighbors<Real>> neighbors;
-  if (size > 0)
+  if (size > 0) {
     neighbors = Neighbors<Real>::file(input, rows.data(), size, params.threshold, runtime);
+  }
+
+  // By place among the neighbours: 1 for as long as a box can become a member, and then 0.
+  const Scratch<Real> storage(size + 1);
+  Real* const open = storage.data();
+  store(open + size, Vec<Real>{});
+  for (int64_t at = 0; at < size; ++at) {
+    const uint32_t row = neighbors->row_at(at);
+    open[at] = params.voting ? is_candidate(row) : leaders[row] < 0;
+  }
 
   uint32_t* const members = rows.data();
   for (int64_t place = 0; place < params.places; ++place) {
@@ -57,16 +67,17 @@ void merge_image(const MergeBoxesParams<Real>& params, int64_t image, Runtime& r
     if (leader >= 0 && input.is_finite(leader)) {
       const auto vectors = neighbors->near(uint32_t(leader));
       for (int64_t i = 0; i < vectors.size; ++i) {
-        for_each_bit(bits_above(vectors.overlaps[i], Vec<Real>{}), [&](int lane) {
-          members[found++] = neighbors->row_at(vectors.firsts[i] + lane);
-        });
+        const uint32_t first = vectors.firsts[i];
+        const Vec<Real> reached = vectors.overlaps[i] * load(open + first);
+        for_each_bit(bits_above(reached, Vec<Real>{}),
+                     [&](int lane) { members[found++] = first + lane; });
       }
       const int64_t near = std::exchange(found, 0);
       for (int64_t i = 0; i < near; ++i) {
-        const uint32_t row = members[found] = members[i];
-        const bool free = leaders[row] < 0;
-        leaders[row] = free ? place : leaders[row];
-        found += free | (params.voting & (row != leader) & is_candidate(row));
+        open[members[i]] = params.voting;
+        const uint32_t row = members[found] = neighbors->row_at(members[i]);
+        if (!params.voting || leaders[row] < 0) leaders[row] = place;
+        found += row != leader;
       }
       if (is_candidate(leader) && (params.voting || leaders[leader] == place)) {
         members[found++] = uint32_t(leader);

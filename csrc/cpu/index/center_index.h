@@ -3,6 +3,8 @@
 // centres is the row's vicinity.
 #pragma once
 
+#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "core/runtime.h"
@@ -44,15 +46,17 @@ FA_INLINE Box<Real> vicinity_of(const Real* row, const Overlap& geometry,
 template <class Real, class Overlap, bool Tubes>
 class CenterIndex {
   using V = Vec<Real>;
-  // From so many members, layers by size pay off where a vicinity depends on the largest row.
+  // From so many members, layers by size pay off where a vicinity depends on the largest row. With
+  // a few giants among the members they always do.
   static constexpr int64_t kLayeredMembers = 4096;
   static constexpr int kSizeClasses = 128;
 
  public:
   CenterIndex(const Members<Real>& members, const Overlap& geometry, Real threshold,
-              Runtime& runtime)
+              Runtime& runtime, bool has_giants = false)
       : geometry_(geometry), pruning_(geometry, threshold), places_(members.size) {
-    const bool layered = members.size >= kLayeredMembers && (Tubes || !pruning_.has_short_reach());
+    const bool layered =
+        (has_giants || members.size >= kLayeredMembers) && (Tubes || !pruning_.has_short_reach());
     if (layered) runtime.count("index: layers by size");
     if (layered || !add_layer(members, 0, places_.data(), runtime)) {
       add_layers(members, layered, runtime);
@@ -62,6 +66,7 @@ class CenterIndex {
   const uint32_t* places() const { return places_.data(); }
 
   // Calls visit(begin, end) for runs of places that hold every member that `row` can suppress.
+  // They come in rising order.
   template <class Visit>
   FA_INLINE void for_each_run_near(const Real* row, Visit visit) const {
     for (const Layer& layer : layers_) {
@@ -122,26 +127,37 @@ class CenterIndex {
   // a hull, such as padding, get the last places and are in no run.
   void add_layers(const Members<Real>& members, bool by_size, Runtime& runtime) {
     const Overlap own = geometry();
-    std::vector<uint32_t> classes[kSizeClasses + 1];
+    Scratch<Real> spans(members.size);
+    for_each_vector<Real>(members.size, [&](int64_t first, auto lane) FA_BODY {
+      const Box<V> hull = own.template hull<V>([&](int frame) FA_BODY {
+        return load_boxes<Real>([&](int i) { return members[lane(i)] + 4 * frame; });
+      });
+      const V span = max_of(side(hull.x1, hull.x2, own.plus), side(hull.y1, hull.y2, own.plus));
+      store(&spans[first], is_somewhere(hull) ? (by_size ? max_of(span, V{}) : V{}) : splat<V>(-1));
+    });
+    const auto class_of = [&](int64_t i) {
+      return std::min<uint32_t>(bit_cast<uint32_t>(float(spans[i])) >> 24, kSizeClasses);
+    };
+
+    // A counting sort by class.
+    uint32_t ends[kSizeClasses + 1] = {}, total = 0;
+    for (int64_t i = 0; i < members.size; ++i) ++ends[class_of(i)];
+    for (uint32_t& end : ends) total += std::exchange(end, total);
+    Scratch<uint32_t> rows(members.size), places(members.size);
     for (int64_t i = 0; i < members.size; ++i) {
-      const Box<Real> hull = own.template hull<Real>(frames_of(members[i]));
-      const Real span = max_of(side(hull.x1, hull.x2, own.plus), side(hull.y1, hull.y2, own.plus));
-      const int size_class = by_size ? bit_cast<uint32_t>(float(span)) >> 24 & 127 : 0;
-      classes[is_somewhere(hull) ? size_class : kSizeClasses].push_back(uint32_t(i));
+      const uint32_t at = places_[i] = ends[class_of(i)]++;
+      rows[at] = uint32_t(members.row(i));
     }
-    uint32_t first_place = 0;
+    uint32_t begin = 0;
     for (int size_class = 0; size_class < kSizeClasses; ++size_class) {
-      const std::vector<uint32_t>& chosen = classes[size_class];
-      const int64_t size = int64_t(chosen.size());
-      if (size == 0) continue;
-      Scratch<uint32_t> rows(size), places(size);
-      for (int64_t i = 0; i < size; ++i) rows[i] = uint32_t(members.row(chosen[i]));
-      add_layer({members.table, rows.data(), size, members.width}, first_place, places.data(),
-                runtime);
-      for (int64_t i = 0; i < size; ++i) places_[chosen[i]] = places[i];
-      first_place += uint32_t(size);
+      if (const uint32_t size = ends[size_class] - begin; size > 0) {
+        add_layer({members.table, &rows[begin], size, members.width}, begin, &places[begin],
+                  runtime);
+        begin += size;
+      }
     }
-    for (uint32_t member : classes[kSizeClasses]) places_[member] = first_place++;
+    std::iota(&places[begin], &places[members.size], begin);
+    for (int64_t i = 0; i < members.size; ++i) places_[i] = places[places_[i]];
   }
 
   Overlap geometry_;

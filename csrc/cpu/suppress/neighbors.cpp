@@ -22,6 +22,21 @@ std::vector<uint32_t> sort_by_group(const DenseImage<Real>& input, uint32_t* row
   return ends;
 }
 
+// Whether some member is far larger than those of a lane are on average, in the first frame.
+template <class Real, class Overlap>
+bool has_giants(const Members<Real>& members, const Overlap& geometry) {
+  using V = Vec<Real>;
+  V most{}, sum{};
+  for_each_vector<Real>(members.size, [&](int64_t, auto lane) FA_BODY {
+    const Box<V> hull =
+        geometry.frame_hull(load_boxes<Real>([&](int i) { return members[lane(i)]; }));
+    const V span = max_of(max_of(hull.x2 - hull.x1, hull.y2 - hull.y1), V{});
+    most = max_of(most, span);
+    sum += span;
+  });
+  return greatest(most) > 16 * least(sum) / Real(divide_up(members.size, kLanes<Real>));
+}
+
 // Each large group has a CenterIndex.
 template <class Real, class Overlap, bool Tubes>
 class FiledNeighbors final : public Neighbors<Real> {
@@ -39,13 +54,16 @@ class FiledNeighbors final : public Neighbors<Real> {
       : members_(members), table_(std::move(table)), threshold_(threshold) {
     this->places_.reserve(input.given.count);
     this->rows_.reserve(members.size);
+    firsts_.reserve(divide_up(members.size, lanes));
+    overlaps_.reserve(divide_up(members.size, lanes));
     if (ends.size() > 1) group_at_.resize(members.size);
     uint32_t begin = 0;
     for (const uint32_t end : ends) {
       const Members<Real> own{members.table, members.rows + begin, end - begin, members.width};
       Group& group = groups_.emplace_back(Group{begin, end, nullptr});
       if (own.size > kFewMembers) {
-        group.index = std::make_unique<Index>(own, geometry, threshold, runtime);
+        group.index =
+            std::make_unique<Index>(own, geometry, threshold, runtime, has_giants(own, geometry));
       }
       for (uint32_t i = 0; i < own.size; ++i) {
         const uint32_t place = begin + (group.index ? group.index->places()[i] : i);
@@ -63,24 +81,18 @@ class FiledNeighbors final : public Neighbors<Real> {
     const Real* box = members_.table + row * members_.width;
     const auto overlaps_in = blocks_->overlaps_of(box);
     const V threshold = splat<V>(threshold_);
-    int64_t size = 0;
-    const auto run = [&](int64_t begin, int64_t end) FA_BODY {
-      begin += group.begin;
-      end += group.begin;
-      const int64_t most = (end - begin) / lanes + 2;
-      if (size + most > capacity_) grow(size, most);
-      this->work += most * lanes;
-      uint32_t* const firsts = firsts_.data();
-      V* const overlaps = overlaps_.data();
-      // The run's first and last vectors hold other boxes too.
-      Mask within = lanes_from(begin % lanes);
-      for (int64_t first = begin & -lanes; first < end; first += lanes, within = ~Mask{}) {
-        const V overlap = overlaps_in(first / lanes);
-        const Mask above =
-            (overlap > threshold) & within & ~lanes_from(std::min<int64_t>(end - first, lanes));
-        firsts[size] = uint32_t(first);
+    uint32_t* const firsts = firsts_.data();
+    V* const overlaps = overlaps_.data();
+    int64_t size = 0, block = 0, work = 0;
+    // Runs come in the order of their places, and a block that two of them share is swept once.
+    const auto run = [&, start = int64_t(group.begin)](uint32_t begin, uint32_t end) FA_BODY {
+      for (block = std::max(block, (start + begin) / lanes); block * lanes < start + end; ++block) {
+        const V overlap = overlaps_in(block);
+        const Mask above = overlap > threshold;
+        firsts[size] = uint32_t(block * lanes);
         overlaps[size] = V(Mask(overlap) & above);
         size += mask_bits(above) != 0;
+        ++work;
       }
     };
     if (group.index) {
@@ -88,7 +100,16 @@ class FiledNeighbors final : public Neighbors<Real> {
     } else {
       run(0, group.end - group.begin);
     }
-    return {size, firsts_.data(), overlaps_.data()};
+    this->work += work * lanes;
+    if (size > 0) {
+      // The group's first and last blocks hold other boxes too.
+      const auto from = [&](uint32_t place, int64_t i) {
+        return lanes_from(std::clamp<int64_t>(int64_t(place) - firsts[i], 0, lanes));
+      };
+      overlaps[0] = V(Mask(overlaps[0]) & from(group.begin, 0));
+      overlaps[size - 1] = V(Mask(overlaps[size - 1]) & ~from(group.end, size - 1));
+    }
+    return {size, firsts, overlaps};
   }
 
  private:
@@ -105,19 +126,12 @@ class FiledNeighbors final : public Neighbors<Real> {
     return load(steps + 16 - first) > Real(0);
   }
 
-  void grow(int64_t size, int64_t more) {
-    capacity_ = 2 * (size + more) + 64;
-    firsts_.reserve(capacity_, size);
-    overlaps_.reserve(capacity_, size);
-  }
-
   const Members<Real> members_;
   const Scratch<Real> table_;  // if it is not the input's own
   const Real threshold_;
   std::vector<Group> groups_;
   std::vector<uint32_t> group_at_;  // by place, if there are several
   std::optional<RowBlocks<Real, Overlap, Tubes>> blocks_;
-  int64_t capacity_ = 0;
   Scratch<uint32_t> firsts_;
   Scratch<V> overlaps_;
 };
