@@ -12,7 +12,7 @@ def paired_iou(first: Tensor, second: Tensor, plus_one: bool, overlap: str = "io
     dtype = working_dtype(first, second)
     a, b = in_frames(first.to(dtype)), in_frames(second.to(dtype))
     low, high = torch.maximum(a[..., :2], b[..., :2]), torch.minimum(a[..., 2:], b[..., 2:])
-    shared = (high - low + int(plus_one)).clamp(min=0).prod(-1)
+    shared = _product((high - low + int(plus_one)).clamp(min=0))
     result = over_area(overlap, shared, areas(a, plus_one), areas(b, plus_one))
     return frame_mean(result - _distance_penalty(a, b, plus_one) if overlap == "diou" else result)
 
@@ -41,7 +41,13 @@ def sides(boxes: Tensor, plus_one: bool) -> Tensor:
 
 
 def areas(boxes: Tensor, plus_one: bool) -> Tensor:
-    return sides(boxes, plus_one).prod(-1)
+    return _product(sides(boxes, plus_one))
+
+
+def _product(lengths: Tensor) -> Tensor:
+    """The derivative of ``prod`` cannot be compiled for a size that depends on the data."""
+    width, height = lengths.unbind(-1)
+    return width * height
 
 
 def frame_mean(values: Tensor) -> Tensor:

@@ -29,6 +29,10 @@ def turned(x):
     return (x.flatten()[:25].view(5, 5) + x.new_tensor([0, 0, 6, 4, 0])).split([2, 3])
 
 
+def two_images(x, anchors):
+    return (anchors + x).view(2, 6, 4), x[:, 0].view(2, 6).sigmoid()
+
+
 # Each takes the library and a [12, 4] tensor.
 CALLS = {
     "decode_boxes": lambda m, x, a: m.decode_boxes(x, a + x, CODING, image_sizes=(14, 14)),
@@ -48,10 +52,13 @@ CALLS = {
     "prototype_masks": lambda m, x, a: m.prototype_masks(x.view(4, 3, 4), x[:3], a[:3], (6, 7)),
     "soft_nms": lambda m, x, a: m.soft_nms(a + x, x[:, 0].sigmoid(), method="gaussian")[1],
     "soft_nms_padded": lambda m, x, a: m.soft_nms_padded(
-        (a + x).view(2, 6, 4), x[:, 0].view(2, 6).sigmoid(), method="linear", max_output=7
+        *two_images(x, a), method="linear", max_output=7
     )[1],
     "merge_boxes": lambda m, x, a: joined(
-        m.merge_boxes(a + x, x[:, 0].sigmoid(), 0.4, box="enclosing", score="area_mean")
+        m.merge_boxes(*two_images(x, a), 0.4, box="enclosing", score="area_mean", max_output=5)
+    ),
+    "padded voting": lambda m, x, a: joined(
+        m.merge_boxes(*two_images(x, a), 0.5, vote_threshold=0.3, score="mean", max_output=5)
     ),
     "voting": lambda m, x, a: joined(
         m.merge_boxes(a + x, x[:, 0].sigmoid(), 0.5, vote_threshold=0.3, score="overlap_mean")
@@ -160,6 +167,10 @@ def test_under_vmap(name):
     batch = sample(3, 12, 4)
     if name in ("topk_per_level", "sigmoid", "softmax"):
         with pytest.raises(RuntimeError, match="Batching rule not implemented"):
+            torch.vmap(function)(batch)
+        return
+    if name == "voting":  # the slices have different numbers of leaders
+        with pytest.raises(RuntimeError, match="equal size"):
             torch.vmap(function)(batch)
         return
     expected = torch.stack([through_backward(function, x)[0] for x in batch])

@@ -27,6 +27,8 @@ def sample(name, seed):
     call = valid_call(scenes.seeded(seed), name)
 
     def tame(tensor):
+        if not tensor.numel():  # opcheck cannot copy an empty tensor that has gaps
+            return tensor.new_empty(tensor.shape)
         return (
             tensor.nan_to_num(1, 1, 1).abs().clamp(0.5, 9) if tensor.is_floating_point() else tensor
         )
@@ -45,8 +47,9 @@ def test_opcheck(name, where):
     arguments = to_device(call.arguments, torch.empty(0, device=where).device)
     if "device" in arguments:
         arguments["device"] = torch.device(where)
-    # opcheck adds all results into the first, which fails for the integers of a match.
-    if not name.endswith("backward") and name != "match_anchors":
+    # opcheck adds all results into the first, which fails if that holds integers.
+    integers_first = name in ("match_anchors", "soft_nms", "soft_nms_padded")
+    if not name.endswith("backward") and not integers_first:
         arguments |= {
             k: map_tensors(needing_grad, v) for k, v in arguments.items() if "image" not in k
         }
