@@ -71,6 +71,7 @@ def merge_tiles(settings: Settings, count: int, kind: str = "") -> Work:
         return table
 
     def on_sahi() -> Contender:
+        require("numba")  # without it, SAHI falls back to far slower code
         group = require("sahi.postprocess.combine").greedy_nmm
         rows = [torch.cat([b, s[:, None], 0 * s[:, None]], 1).cpu().numpy() for b, s in scenes]
         group(rows[0], "IOS", 0.5)  # it may compile itself
