@@ -92,12 +92,7 @@ struct Plan : Lists<Real> {
 
 template <class AnyKey>
 FA_DEVICE AnyKey least_of_lanes(AnyKey key, int width = kWarp) {
-  if constexpr (sizeof(AnyKey) <= 8) {
-    return across_lanes(key, [](AnyKey a, AnyKey b) { return lesser(a, b); }, width);
-  } else {  // shuffled whole, it would go through the stack
-    const uint64_t own = uint64_t(key >> 64), high = least_of_lanes(own, width);
-    return AnyKey(high) << 64 | least_of_lanes(own == high ? uint64_t(key) : UINT64_MAX, width);
-  }
+  return across_lanes(key, [](AnyKey a, AnyKey b) { return lesser(a, b); }, width);
 }
 
 }  // namespace fastanchors::cuda::soft
