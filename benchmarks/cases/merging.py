@@ -92,6 +92,7 @@ def merge_tiles(settings: Settings, count: int, kind: str = "") -> Work:
 
 
 def _pick_in_torch(cap: int | None, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    picks: list[Tensor]
     scores, picks, decayed = scores.clone(), [], []
     while len(picks) != cap:
         value, best = scores.max(0, keepdim=True)

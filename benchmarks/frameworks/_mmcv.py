@@ -20,6 +20,7 @@ def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Te
 
 def _soft_nms(boxes: Tensor, scores: Tensor, dets: Tensor, method: int, **given: Any) -> Tensor:
     grown = boxes + boxes.new_tensor([0, 0, given["offset"], given["offset"]])
+    picks: list[int]
     scores, picks = scores.clone(), []
     while len(scores) and (not picks or scores.max() >= given["min_score"]):
         best = int(scores.argmax())

@@ -1,7 +1,7 @@
 """Merging, from a table of which box is a member of which leader."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -50,6 +50,7 @@ def merge_boxes(
     if single:
         boxes, scores, extras, idxs = boxes[None], scores[None], extras[None], idxs[None]
     if indices is None:
+        rules: dict[str, Any]
         rules = {"idxs": idxs, "score_threshold": score_threshold, "max_output": max_output}
         indices, counts = nms_padded(boxes, scores, iou_threshold, **geometry._asdict(), **rules)
         indices = indices[:, : int(counts[0])] if single else indices
