@@ -1,6 +1,8 @@
 """The docs' code runs, their links lead somewhere, and the API page names everything public."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -104,6 +106,18 @@ def test_the_api_page_names_everything_public():
     assert {name for name in named if re.match(r"(AnchorGrid|BoxCoding)\.", name)} <= {
         *constructors
     }
+
+
+def test_the_reference_is_up_to_date(tmp_path):
+    fresh = tmp_path / "reference.md"
+    subprocess.run([sys.executable, ROOT / "scripts" / "reference.py", fresh], check=True)
+    is_current = fresh.read_bytes() == (ROOT / "docs" / "reference.md").read_bytes()
+    assert is_current, "docs/reference.md is stale. Run `.venv/bin/python scripts/reference.py`."
+
+
+def test_the_reference_has_everything_public():
+    headings = re.findall(r"^### (?:class )?(\S+)$", prose("docs/reference.md"), re.MULTILINE)
+    assert {*fastanchors.__all__, "compat.ssd.PriorBox", "video_rpn.VideoRPN"} <= {*headings}
 
 
 def test_the_changelog_starts_with_this_version():
