@@ -48,7 +48,7 @@ def size_table(image_sizes: ImageSizes, like: Tensor) -> Tensor:
 def _numbers(values: Any, like: Tensor) -> Tensor:
     """``like.new_tensor(values)``, which would fix a symbolic size at its present value."""
     if isinstance(values, torch.SymInt):
-        return like.new_full((), values)  # type: ignore[arg-type]
+        return like.new_full((), values)
     if any([isinstance(value, torch.SymInt) for value in tree_leaves(values)]):
         return torch.stack([_numbers(value, like) for value in values])
     return like.new_tensor(values)
