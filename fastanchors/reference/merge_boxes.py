@@ -67,8 +67,8 @@ def merge_boxes(
     claims = own | (near & ~own.any(1, keepdim=True))
     first = claims & (claims.cumsum(1) == 1)
     numbers = torch.arange(places, device=heads.device)[:, None]
-    # Not `sum - 1`, which OpenVINO miscomputes in an ONNX export.
-    leaders = torch.where(first.any(1), torch.sum(first * numbers, 1), -1)
+    # ONNX runtimes miscompute `sum - 1`, and `any` over no leaders.
+    leaders = torch.where(first.sum(1) > 0, torch.sum(first * numbers, 1), -1)
 
     members = (first if vote_threshold is None else near | own) & candidates
     image, place, member = members.nonzero().unbind(1)

@@ -37,6 +37,7 @@ BATCHES = [
     batch(2, 200, scenes.broken, scenes.extreme),
     batch(2, 90, scenes.repeated, scenes.signed_zeros),
     batch(2, 90, scenes.chain, scenes.mostly_nan),
+    batch(2, 9, scenes.clustered, lambda rng, shape: rng.random(shape) * torch.nan),
     batch(1, 1, scenes.clustered, scenes.constant),
     batch(1, 0, scenes.clustered, scenes.constant),
 ]
@@ -97,6 +98,16 @@ def test_soft_nms():
         )
 
     check(program, *BATCHES, dynamic=[free(0, 1)] * 3)
+
+
+@pytest.mark.slow
+def test_a_loop_ends_on_a_batch_without_images():
+    def program(boxes, scores):
+        return fa.soft_nms_padded(boxes, scores, method="linear", max_output=5)
+
+    model = runtimes.export(program, BATCHES[0][:2], [free(0, 1)] * 2)
+    found = runtimes.load(model, "onnxruntime")(torch.zeros(0, 9, 4), torch.zeros(0, 9))
+    assert [list(field.shape) for field in found] == [[0, 5], [0, 5], [0]]
 
 
 @pytest.mark.slow

@@ -24,7 +24,8 @@ def picks(
     """
 
     def goes_on(turn: Tensor, scores: Tensor, *rest: Tensor) -> Tensor:
-        return ((scores >= 0) & (turn <= rest[-1])).any()
+        # Not `any`, which a runtime may find true of a batch without images.
+        return ((scores >= 0) & (turn <= rest[-1])).sum() > 0
 
     def pick(*state: Tensor) -> tuple[Tensor, ...]:
         turn, scores, turns, values, boxes, groups, _ = state
