@@ -34,6 +34,15 @@ def same_indices(ours: Tensor, theirs: Tensor) -> float:
     return len(shared) / max(len(ours), len(theirs), 1)
 
 
+def same_matches(ours: Tensor, theirs: Tensor) -> float:
+    """Of the anchors that either has matched, which are those above 0.
+
+    The frameworks break ties in no fixed order.
+    """
+    either = (ours > 0) | (theirs > 0)
+    return float((ours == theirs)[either].float().mean()) if either.any() else 1.0
+
+
 def same_rows(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> float:
     """Each image's :func:`rows`, in any order."""
     shared = total = 0

@@ -9,15 +9,19 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torchvision.models.detection import FCOS
 
 import fastanchors
+from fastanchors import reference
 
 from .. import scenes
-from ..agreement import same_values
+from ..agreement import same_matches, same_values
 from ..case import STOCK, Agreement, Case, Contender, Settings, Target, Unavailable, Work, case
 from ..frameworks import _mmcv
+from ..peers import plain
 
 _SIDE, _STRIDES, _CLASSES = 640, (8, 16, 32), 80
+_SIDES = (12, 160)  # of the objects
 _CONFIGS = {
     "SimOTA": "yolox/yolox_tiny_8xb8-300e",
     "soft labels": "rtmdet/rtmdet_tiny_8xb32-300e",
@@ -33,17 +37,23 @@ class _Scene(NamedTuple):
     distances: Tensor  # [N, 4, P], in strides
 
 
-def _points(device: str) -> Tensor:
+def _points(device: str, side: int = _SIDE) -> Tensor:
     grid = fastanchors.AnchorGrid([[(0, 0, s, s)] for s in _STRIDES], _STRIDES)
-    cells = fastanchors.grid_anchors(grid, [_SIDE // stride for stride in _STRIDES], device=device)
+    cells = fastanchors.grid_anchors(grid, [side // stride for stride in _STRIDES], device=device)
     return torch.cat([(cells[:, :2] + cells[:, 2:]) / 2, cells[:, 2:] - cells[:, :2]], 1)
 
 
-def _stream(settings: Settings, images: int, objects: int) -> list[_Scene]:
-    anchors = len(_points("cpu"))
+def _stream(
+    settings: Settings,
+    images: int,
+    objects: int,
+    side: int = _SIDE,
+    sides: tuple[int, int] = _SIDES,
+) -> list[_Scene]:
+    anchors = len(_points("cpu", side))
 
     def scene(generator: torch.Generator) -> list[Tensor]:
-        boxes = scenes.objects(images * objects, (_SIDE, _SIDE), (12, 160), generator)
+        boxes = scenes.objects(images * objects, (side, side), sides, generator)
         return [
             boxes.view(images, objects, 4),
             torch.randint(_CLASSES, (images, objects), generator=generator),
@@ -65,11 +75,6 @@ def _maps(rows: Tensor) -> list[Tensor]:
     sides = [_SIDE // stride for stride in _STRIDES]
     levels = rows.split([side * side for side in sides], -1)
     return [level.unflatten(-1, (side, side)).contiguous() for level, side in zip(levels, sides)]
-
-
-def _same_matches(ours: Tensor, theirs: Tensor) -> float:
-    """Of the anchors that either has matched. The frameworks break ties in no fixed order."""
-    return float((ours == theirs)[(ours > 0) | (theirs > 0)].float().mean())
 
 
 def _beside_stock(
@@ -123,7 +128,7 @@ def task_aligned(settings: Settings, images: int, objects: int, oriented: bool =
         inputs.append((*head, labels, boxes, torch.ones_like(labels)))
     scale = f"{images} images, {objects} objects each"
     yolo = _yolo(settings, "yolo11n-obb" if oriented else "yolo11n")
-    return _beside_stock(yolo, run, inputs, scale, _same_matches, 30)
+    return _beside_stock(yolo, run, inputs, scale, same_matches, 30)
 
 
 def yolo_loss(settings: Settings, images: int, objects: int) -> Work:
@@ -149,6 +154,70 @@ def yolo_loss(settings: Settings, images: int, objects: int) -> Work:
     return _beside_stock(_yolo(settings), run, inputs, scale, same_values, 3)
 
 
+def function(
+    settings: Settings,
+    name: str,
+    objects: int,
+    images: int = 1,
+    side: int = _SIDE,
+    sides: tuple[int, int] = _SIDES,
+    dtype: torch.dtype = torch.float32,
+    **options: Any,
+) -> Work:
+    """One of the four functions, beside the reference's matrices of anchors by objects."""
+    points, inputs = _points(settings.device, side), []
+    centers, strides = points[:, :2].contiguous(), points[:, 2:3]
+    for scene in _stream(settings, images, objects, side, sides):
+        predicted, boxes = _predicted(scene, points), scene.boxes
+        if "rotation" in options:
+            predicted, boxes = _turned(predicted), _turned(boxes)
+        head = predicted, scene.logits.mT.to(dtype), boxes, scene.labels
+        arguments: dict[str, Sequence[Any]] = {
+            "match_task_aligned": (centers, *head),
+            "match_simota": (points, *head),
+            "match_atss": (
+                scenes.corners(centers, 8 * strides),
+                scene.boxes,
+                [(side // stride) ** 2 for stride in _STRIDES],
+            ),
+            "match_fcos": (points, torch.cat([strides, 12 * strides], 1), scene.boxes),
+        }
+        inputs.append(arguments[name])
+    if name in ("match_task_aligned", "match_simota"):
+        options["activation"] = "sigmoid"
+
+    def contender(module: Any) -> Contender:
+        call = partial(getattr(module, name), **options)
+        return Contender.over(call, inputs, lambda matched: matched[0] + 1)
+
+    return Work(
+        contender(fastanchors),
+        f"{images} x {len(points):,} anchors, {objects} objects each",
+        same_matches,
+        peers={plain.NAME: lambda: contender(reference)},
+    )
+
+
+def fcos_loss(settings: Settings, images: int, objects: int) -> Work:
+    backbone: Any = nn.Identity()
+    backbone.out_channels = 32
+    points, inputs = _points(settings.device), []
+    anchors = [scenes.corners(points[:, :2], points[:, 2:])] * images
+    sizes = [(_SIDE // stride) ** 2 for stride in _STRIDES]
+    for scene in _stream(settings, images, objects):
+        logits, distances = scene.logits.mT.contiguous(), scene.distances.mT.contiguous()
+        head = {"cls_logits": logits, "bbox_regression": distances, "bbox_ctrness": logits[..., :1]}
+        inputs.append(
+            ([{"boxes": b, "labels": c} for b, c in zip(scene.boxes, scene.labels)], head)
+        )
+
+    def run(model: Any, *arguments: Any) -> Tensor:
+        return torch.stack(list(model.compute_loss(*arguments, anchors, sizes).values()))
+
+    scale = f"{images} images, {objects} objects each"
+    return _beside_stock(FCOS(backbone, _CLASSES), run, inputs, scale, same_values, 1)
+
+
 def _mmdetection_head(settings: Settings, name: str) -> Any:
     try:
         _mmcv.load()
@@ -170,7 +239,7 @@ def _instances(**fields: Tensor) -> Any:
     return InstanceData(**fields)
 
 
-def mmdetection(settings: Settings, name: str, objects: int, ratio: float) -> Work:
+def mmdetection(settings: Settings, name: str, objects: int, ratio: float = 1) -> Work:
     head, points, inputs = _mmdetection_head(settings, name), _points(settings.device), []
     generator = head.prior_generator
     maps = [(-(-800 // y), -(-1344 // x)) for x, y in generator.strides]
@@ -190,7 +259,7 @@ def mmdetection(settings: Settings, name: str, objects: int, ratio: float) -> Wo
         return head.assigner.assign(*arguments).gt_inds
 
     scale = f"{len(inputs[0][0]):,} anchors, {objects} objects"
-    return _beside_stock(head, run, inputs, scale, _same_matches, ratio)
+    return _beside_stock(head, run, inputs, scale, same_matches, ratio)
 
 
 def mmdetection_loss(settings: Settings, name: str, images: int, objects: int) -> Work:

@@ -21,12 +21,17 @@ _COUNT = 100
 _STRIDE = 4
 
 
-def pasting(settings: Settings, thresholded: bool) -> Work:
-    size = (800, 1216)
-
+def pasting(
+    settings: Settings,
+    thresholded: bool = False,
+    count: int = _COUNT,
+    size: tuple[int, int] = (800, 1216),
+    sides: tuple[int, int] = (16, 480),
+    mask: int = 28,
+) -> Work:
     def scene(generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        masks = torch.rand(_COUNT, 28, 28, generator=generator)
-        return masks, scenes.objects(_COUNT, size, (16, 480), generator)
+        masks = torch.rand(count, mask, mask, generator=generator)
+        return masks, scenes.objects(count, size, sides, generator)
 
     def torchvision(masks: Tensor, boxes: Tensor) -> Tensor:
         paste = require("torchvision.models.detection.roi_heads").paste_masks_in_image
@@ -38,7 +43,7 @@ def pasting(settings: Settings, thresholded: bool) -> Work:
     call = partial(
         fastanchors.paste_masks, image_size=size, rule="torchvision", threshold=threshold
     )
-    fill = partial(torch.zeros, _COUNT, *size, dtype=dtype, device=settings.device)
+    fill = partial(torch.zeros, count, *size, dtype=dtype, device=settings.device)
     peers: Peers = {TORCHVISION: lambda: Contender.over(torchvision, inputs, _sample)}
     return Work(
         Contender.over(call, inputs, _sample, capturable=True),
@@ -49,21 +54,24 @@ def pasting(settings: Settings, thresholded: bool) -> Work:
     )
 
 
-def prototypes(settings: Settings) -> Work:
-    size = (640, 640)
-
+def prototypes(
+    settings: Settings,
+    count: int = _COUNT,
+    size: tuple[int, int] = (640, 640),
+    sides: tuple[int, int] = (16, 400),
+) -> Work:
     def scene(generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         maps = torch.randn(32, *[side // _STRIDE for side in size], generator=generator)
-        coefficients = torch.randn(_COUNT, 32, generator=generator)
-        return maps, coefficients, scenes.objects(_COUNT, size, (16, 400), generator)
+        coefficients = torch.randn(count, 32, generator=generator)
+        return maps, coefficients, scenes.objects(count, size, sides, generator)
 
     inputs = scenes.stream(scene, settings)[:4]
     call = partial(fastanchors.prototype_masks, image_size=size, threshold=0.5)
-    fill = partial(_clear_flags, (_COUNT, *size), settings.device)
+    fill = partial(_clear_flags, (count, *size), settings.device)
     return Work(
         Contender.over(call, inputs, _sample, capturable=True),
         _covered(inputs[0][2], size),
-        _same_flags,
+        same_flags,
         peers={CROPPED_FIRST: lambda: Contender.over(_cropped_first, inputs, _sample)},
         yardsticks={FLOOR: Contender.over(fill, [()] * len(inputs), capturable=True)},
     )
@@ -96,7 +104,7 @@ def _sample(masks: Tensor) -> Tensor:
     return masks[::10].clone()
 
 
-def _same_flags(ours: Tensor, theirs: Tensor) -> float:
+def same_flags(ours: Tensor, theirs: Tensor) -> float:
     return int((ours & theirs).count_nonzero()) / max(int((ours | theirs).count_nonzero()), 1)
 
 

@@ -16,27 +16,27 @@ from ..peers import multibox
 from ..scenes.anchors import SSD300
 
 ORIGINAL = "the original's method"
-_BATCH = 32
 
 
-def loss(settings: Settings, faces: bool) -> Work:
+def loss(settings: Settings, faces: bool, batch: int = 32, objects: int | None = None) -> Work:
     grid = AnchorGrid.ssd(**SSD300)
     widths, count, sides, threshold, ratio = [4, 21], 3, (0.1, 0.7), 0.5, 3
     if faces:
         grid = AnchorGrid.retinaface(640, [[16, 32], [64, 128], [256, 512]], [8, 16, 32])
         widths, count, sides, threshold, ratio = [4, 2, 10], 12, (0.02, 0.3), 0.35, 7
+    count = objects or count
     priors = reference.grid_anchors(grid).to(settings.device)
     options = (widths[1], threshold, True, 0, True, ratio, 0.5, False)
     criterion = (retinaface.MultiBoxLoss if faces else ssd.MultiBoxLoss)(*options)
 
     def scene(generator: torch.Generator) -> tuple[list[Tensor], list[Tensor]]:
         targets = []
-        for _ in range(_BATCH):
+        for _ in range(batch):
             boxes = scenes.objects(count, (1, 1), sides, generator)
             labels = torch.randint(20, (count, 1), generator=generator)
             points = torch.rand(count, 10 * faces, generator=generator)
             targets.append(torch.cat([boxes, points, labels % 2 * 2 - 1 if faces else labels], 1))
-        return [torch.randn(_BATCH, len(priors), k, generator=generator) for k in widths], targets
+        return [torch.randn(batch, len(priors), k, generator=generator) for k in widths], targets
 
     def ours(outputs: Sequence[Tensor], targets: list[Tensor]) -> Sequence[Tensor]:
         if faces:
@@ -49,7 +49,7 @@ def loss(settings: Settings, faces: bool) -> Work:
     inputs = scenes.stream(scene, settings)
     return Work(
         Contender.over(partial(_step, ours), inputs),
-        f"{_BATCH} images, {count} objects each",
+        f"{batch} images, {count} objects each",
         same_values,
         peers={ORIGINAL: lambda: Contender.over(partial(_step, original), inputs)},
     )

@@ -58,8 +58,11 @@ def _few(settings: Settings) -> Settings:
     return replace(settings, inputs=min(settings.inputs, 4))
 
 
-def upright_iou(settings: Settings, count: int) -> Work:
-    inputs = stream(lambda g: jittered_boxes(2 * count, g)[0].split(count), _few(settings))
+def upright_iou(settings: Settings, count: int, others: int | None = None, kind: str = "") -> Work:
+    sizes = [count, others or count]
+    inputs = stream(
+        lambda g: jittered_boxes(sum(sizes), g, kind=kind)[0].split(sizes), _few(settings)
+    )
     peers: Peers = {TORCHVISION: lambda: Contender.over(torchvision.ops.box_iou, inputs)}
     if settings.device == "cpu":
         peers[_FASTBBOX] = lambda: _on_arrays(
@@ -70,7 +73,7 @@ def upright_iou(settings: Settings, count: int) -> Work:
     )
 
 
-def rotated_iou(settings: Settings, count: int, spread: float, ratio: float) -> Work:
+def rotated_iou(settings: Settings, count: int, spread: float, ratio: float = 1) -> Work:
     inputs = stream(lambda g: turned_boxes(2 * count, spread, g).split(count), _few(settings))
     anticlockwise = [[x * x.new_tensor([1, 1, 1, 1, -1]) for x in each] for each in inputs]
     theirs = partial(torchvision.ops.box_iou, fmt="cxcywhr")
@@ -88,7 +91,7 @@ def rotated_iou(settings: Settings, count: int, spread: float, ratio: float) -> 
 
 def _nms_work(scenes: Inputs, peers: Peers, target: Target, **options: Any) -> Work:
     boxes, scores = scenes[0]
-    call = partial(fastanchors.nms, **options)
+    call: Callable[..., Tensor] = partial(fastanchors.nms, **options)
     ours, slow = Contender.over(call, scenes), partial(reference.nms, boxes, scores, **options)
     return Work(
         ours,
@@ -102,8 +105,16 @@ def _nms_work(scenes: Inputs, peers: Peers, target: Target, **options: Any) -> W
     )
 
 
-def rotated_nms(settings: Settings, count: int, threshold: float = 0.5) -> Work:
-    scenes = stream(partial(parked_vehicles, count), settings)
+def rotated_nms(
+    settings: Settings, count: int, threshold: float = 0.5, copies: int = 10, spread: float = 0
+) -> Work:
+    """With a ``spread``, the boxes lie at any angle in a square of that side."""
+
+    def make(generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        boxes, scores = parked_vehicles(count, generator, copies)
+        return turned_boxes(count, spread, generator) if spread else boxes, scores
+
+    scenes = stream(make, settings)
 
     def r_tree() -> Suppressor:
         return on_arrays(require("powerboxes").rtree_rotated_nms, threshold, float)

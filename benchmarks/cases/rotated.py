@@ -4,19 +4,21 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 import torchvision
 from torch import Tensor
 
 import fastanchors
-from fastanchors import AnchorGrid, BoxCoding
+from fastanchors import AnchorGrid, BoxCoding, reference
 from fastanchors.compat import yolov8
 
 from .. import scenes
-from ..agreement import rows, same_rows, same_values
+from ..agreement import engine_rows, rows, same_matches, same_rows, same_values
 from ..case import FLOOR, TORCHVISION, Case, Contender, Peers, Settings, Unavailable, Work, case
-from ..peers import compiled, floors, require
+from ..peers import compiled, floors, plain, require
+from .shapes import beside, deltas_of, with_backward
 
 _STRIDES = (4, 8, 16, 32, 64)
 _GRID = AnchorGrid.detectron2_rotated(
@@ -32,13 +34,21 @@ def cases() -> Iterator[Case]:
     yield case("oriented YOLO NMS, 2,000 candidates", oriented_yolo, 2000)
 
 
-def _anchors(settings: Settings) -> Tensor:
-    maps = [[-(-side // stride) for side in scenes.IMAGE] for stride in _STRIDES]
-    return fastanchors.grid_anchors(_GRID, maps, device=settings.device)
+def _maps(image: tuple[int, int]) -> list[list[int]]:
+    return [[-(-side // stride) for side in image] for stride in _STRIDES]
 
 
-def _objects(count: int, sides: tuple[int, int], generator: torch.Generator) -> Tensor:
-    low, high = scenes.objects(count, scenes.IMAGE, sides, generator).chunk(2, 1)
+def _anchors(settings: Settings, image: tuple[int, int]) -> Tensor:
+    return fastanchors.grid_anchors(_GRID, _maps(image), device=settings.device)
+
+
+def _objects(
+    count: int,
+    sides: tuple[int, int],
+    generator: torch.Generator,
+    image: tuple[int, int] = scenes.IMAGE,
+) -> Tensor:
+    low, high = scenes.objects(count, image, sides, generator).chunk(2, 1)
     angles = 180 * torch.rand(count, 1, generator=generator) - 90
     return torch.cat([(low + high) / 2, high - low, angles], 1)
 
@@ -50,8 +60,8 @@ def _decoded_in_torch(deltas: Tensor, anchors: Tensor) -> Tensor:
     return torch.cat([centers, sizes, angles], 1)
 
 
-def decode(settings: Settings) -> Work:
-    anchors = _anchors(settings)
+def decode(settings: Settings, image: tuple[int, int] = scenes.IMAGE) -> Work:
+    anchors = _anchors(settings, image)
     stream = scenes.stream(lambda draw: 0.2 * torch.randn(anchors.shape, generator=draw), settings)
     inputs = [(deltas, anchors) for deltas in stream]
     peers: Peers = {"plain torch": lambda: Contender.over(_decoded_in_torch, inputs)}
@@ -66,7 +76,54 @@ def decode(settings: Settings) -> Work:
     )
 
 
-def match(settings: Settings, objects: int) -> Work:
+def decode_backward(settings: Settings, image: tuple[int, int]) -> Work:
+    anchors = _anchors(settings, image)
+    deltas = deltas_of(settings, *anchors.shape).requires_grad_()
+    ours = with_backward(partial(fastanchors.decode_boxes, deltas, anchors, _CODING), deltas)
+    theirs = with_backward(partial(_decoded_in_torch, deltas, anchors), deltas)
+    return beside(ours, theirs, f"{len(anchors):,} boxes")
+
+
+def encode(settings: Settings, count: int) -> Work:
+    def in_torch() -> Tensor:
+        shifts, sizes = (boxes[:, :2] - anchors[:, :2]), boxes[:, 2:4] / anchors[:, 2:4]
+        angles = ((boxes[:, 4:] - anchors[:, 4:] + 180) % 360 - 180) * (math.pi / 180)
+        return torch.cat([shifts / anchors[:, 2:4], sizes.log(), angles], 1)
+
+    both = _objects(2 * count, (16, 480), settings.generator())
+    boxes, anchors = both.to(settings.device).split(count)
+    ours = partial(fastanchors.encode_boxes, boxes, anchors, _CODING)
+    return beside(ours, in_torch, f"{count:,} boxes")
+
+
+def fused(
+    settings: Settings, image: tuple[int, int], top_k: int, classes: int = 0, batch: int = 1
+) -> Work:
+    """``detections``, or without classes ``proposals``, beside the reference's plain torch."""
+
+    def head(draw: torch.Generator) -> list[list[Tensor]]:
+        return [
+            [scale * torch.randn(batch, 3 * width, *size, generator=draw) for size in _maps(image)]
+            for width, scale in ((classes or 1, 1), (5, 0.2))
+        ]
+
+    def contender(module: Any) -> Contender:
+        call = partial(module.detections if classes else module.proposals, **options)
+        return Contender.over(call, inputs, engine_rows)
+
+    inputs = [(*each, _GRID, _CODING, image) for each in scenes.stream(head, settings)]
+    options = {"activation": "sigmoid", "top_k": top_k, "iou_threshold": 0.5, "max_output": top_k}
+    ours = contender(fastanchors)
+    scene = f"{int(ours.first().counts.sum()):,} kept"
+    return Work(ours, scene, same_rows, peers={plain.NAME: lambda: contender(reference)})
+
+
+def match(
+    settings: Settings,
+    objects: int,
+    image: tuple[int, int] = scenes.IMAGE,
+    sides: tuple[int, int] = (16, 480),
+) -> Work:
     def by_matrix(anchors: Tensor, boxes: Tensor) -> Tensor:
         ious, best = torchvision.ops.box_iou(boxes, anchors, fmt="cxcywhr").max(0)
         return best.where(ious >= 0.5, fastanchors.BACKGROUND)
@@ -78,19 +135,17 @@ def match(settings: Settings, objects: int) -> Work:
             raise Unavailable(f"this torchvision has no rotated IoU here: {error}") from error
         return Contender.over(by_matrix, inputs)
 
-    def agreement(ours: Tensor, theirs: Tensor) -> float:
-        return float((ours == theirs)[(ours >= 0) | (theirs >= 0)].float().mean())
-
-    anchors, short = _anchors(settings), replace(settings, inputs=min(settings.inputs, 4))
+    anchors, short = _anchors(settings, image), replace(settings, inputs=min(settings.inputs, 4))
     inputs = [
-        (anchors, each) for each in scenes.stream(partial(_objects, objects, (16, 480)), short)
+        (anchors, each)
+        for each in scenes.stream(partial(_objects, objects, sides, image=image), short)
     ]
     call = partial(fastanchors.match_anchors, high_threshold=0.5, rotation="ccw_degrees")
     ours = Contender.over(call, inputs, lambda matched: matched[0], capturable=True)
     return Work(
         ours,
         f"{len(anchors):,} anchors, {int((ours.first()[0] >= 0).sum()):,} matched",
-        agreement,
+        lambda ours, theirs: same_matches(ours + 1, theirs + 1),
         peers={TORCHVISION: matrix},
         yardsticks={FLOOR: Contender.over(torch.clone, [[anchors]] * len(inputs), capturable=True)},
     )

@@ -64,7 +64,7 @@ def decode(
     ours: Call = partial(
         fastanchors.decode_boxes, deltas, anchors, BoxCoding.torchvision(), frames=frames
     )
-    calls = [_with_backward(call, deltas) if backward else call for call in (ours, theirs)]
+    calls = [with_backward(call, deltas) if backward else call for call in (ours, theirs)]
     return beside(calls[0], calls[1], _shape(deltas), TORCHVISION)
 
 
@@ -75,7 +75,7 @@ def decode_points(settings: Settings, count: int, batch: int = 1, backward: bool
         partial(fastanchors.decode_points, deltas, priors, BoxCoding.ssd()),
         partial(plain.ssd_points, deltas, priors),
     ]
-    ours, theirs = [_with_backward(call, deltas) if backward else call for call in calls]
+    ours, theirs = [with_backward(call, deltas) if backward else call for call in calls]
     return beside(ours, theirs, _shape(deltas))
 
 
@@ -183,7 +183,7 @@ def match_anchors(
     return beside(ours, lambda: [call() for call in images], scene, TORCHVISION, agreement)
 
 
-def _with_backward(call: Call, deltas: Tensor) -> Callable[[], tuple[Tensor, ...]]:
+def with_backward(call: Call, deltas: Tensor) -> Callable[[], tuple[Tensor, ...]]:
     upstream = torch.ones_like(call())
     return lambda: torch.autograd.grad(call(), deltas, upstream)
 
