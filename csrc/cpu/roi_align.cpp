@@ -9,6 +9,8 @@ namespace {
 
 // So many blocks of a pixel are read at once from a map that needs no rearranging.
 constexpr int64_t kBlocksInPlace = 8;
+// Ordering regions for the cache costs more than it saves if each gives no more values than this.
+constexpr int64_t kFewValues = 256;
 
 template <class Real, int Width>
 struct Forward {
@@ -82,8 +84,16 @@ struct Forward {
       pixels = {copy, int64_t(window.columns.count) * Width, Width, 0};
     }
     const int64_t blocks = divide_up(channels.size(), Width), bins = pooling.bins();
+    // Blocks of one channel, or of one bin, lie as the result does.
+    const bool is_result = (Width == 1 || (bins == 1 && channels.size() % Width == 0)) &&
+                           pooling.frames == 1 && holds<Real>({nullptr, params.out.dtype});
     Real* pooled = scratch.bins.reserve(blocks * bins * Width);
     for (int64_t i = window.regions.begin; i < window.regions.end; ++i) {
+      if (is_result) {
+        const int64_t to = (plan.regions[i].box * pooling.channels + channels.begin) * bins;
+        pool(plan.regions[i].first_bin, pixels, blocks, params.out.template at<Real>(to));
+        continue;
+      }
       pool(plan.regions[i].first_bin, pixels, blocks, pooled);
       for (int64_t first = channels.begin; first < channels.end; first += Width) {
         const int64_t to = (plan.regions[i].box * pooling.channels + first) * pooling.frames;
@@ -108,7 +118,10 @@ struct Forward {
     for (int i = 0; i < pooling.num_levels; ++i) {
       in_place |= Block<Real, Width>::fills(params.maps[i], pooling.channels) << i;
     }
-    const Plan<Real> plan(pooling, in_place, false);
+    const bool keep_order = pooling.bins() * pooling.channels <= kFewValues;
+    const Plan<Real> plan(pooling, in_place, keep_order);
+    runtime.count("regions left in order", keep_order);
+    runtime.count("pooling windows", int64_t(plan.windows.size()));
     const Forward forward{params, pooling, plan};
     const int64_t windows = int64_t(plan.windows.size()),
                   blocks = divide_up(pooling.channels, Width);

@@ -40,8 +40,11 @@ struct Backward {
 
   const Real* read_grad(int64_t offset, int channels, PoolScratch<Real>& scratch) const {
     const FeatureView& grad = params.grad;
-    Real* bins = scratch.bins.reserve(pooling.bins() * Width);
     const bool one_run = pooling.bins_y == 1 || grad.y_stride == pooling.bins_x * grad.x_stride;
+    if (Width == 1 && one_run && grad.x_stride == 1 && holds<Real>(grad)) {
+      return grad.as<Real>() + offset;
+    }
+    Real* bins = scratch.bins.reserve(pooling.bins() * Width);
     const int64_t run = one_run ? pooling.bins() : pooling.bins_x;
     for (int64_t y = 0; y * run < pooling.bins(); ++y) {
       read_blocks<Width>(grad, offset + y * grad.y_stride, channels, run, bins + y * run * Width,

@@ -11,6 +11,7 @@ from fastanchors import AnchorGrid, BoxCoding, LevelRule, reference
 from ..contracts.test_derivatives import WAYS
 from ..support import backends, scenes
 from ..support.layouts import LAYOUTS, channels_last, to_device
+from ..support.counts import counted
 from ..support.parity import (
     assert_close,
     assert_identical,
@@ -92,8 +93,28 @@ def test_layouts(device, channels, count):
         assert_identical(gradients(fastanchors.roi_align, *moved, levels=RULE), expected)
 
 
-def test_samples_that_lie_far_apart(device):
-    features, boxes = pyramid(1, 9, image=(400, 400))[:1], torch.tensor([[9.0, 5, 390, 380]] * 2)
+@pytest.mark.parametrize(("channels", "bins"), [(1, 1), (4, 2), (32, 1), (40, 1), (4, 9)])
+def test_many_small_regions_share_their_windows(device, channels, bins):
+    features, boxes = pyramid(1, channels)[:1], scene(200)
+    arguments, options = (features, boxes, bins, 4), {"sampling_ratio": 2}
+    check_exactly(device, "roi_align", *arguments, **options)
+    check_layouts(device, "roi_align", *arguments, **options)
+    with backends.use(backends.BASELINE):
+        _, totals = counted(fastanchors.roi_align, *arguments, **options)
+    assert totals["pooling windows"] == (32 if channels <= 4 else 1)
+    assert totals["regions left in order"] == (bins < 9)
+    actual, expected = (
+        gradients(module.roi_align, *arguments, **options) for module in (fastanchors, reference)
+    )
+    assert_close(actual, expected, 1e-5)
+
+
+@pytest.mark.parametrize("channels", [9, 37])
+def test_samples_that_lie_far_apart(device, channels):
+    features, boxes = (
+        pyramid(1, channels, image=(400, 400))[:1],
+        torch.tensor([[9.0, 5, 390, 380]] * 2),
+    )
     check_layouts(device, "roi_align", features, boxes, 3, 4, sampling_ratio=2)
     actual = gradients(
         fastanchors.roi_align, *to_device((features, boxes), device), 3, 4, sampling_ratio=2

@@ -136,9 +136,21 @@ void read_window(const Window& window, const FeatureView& map, int64_t plane, in
       read_blocks<Width>(map, plane + offset, channels, length, out + pixel * Width, spare);
     });
   }
-  // Scattered columns are gathered plane by plane, so that the reads move forward in memory.
+  // Scattered columns are gathered from a few planes at a time, so that the reads move forward in
+  // memory.
   if (channels < Width) std::fill_n(out, window.pixels() * Width, Real(0));
-  for (int channel = 0; channel < channels; ++channel) {
+  int channel = 0;
+  for (; holds<Real>(map) && channel + kLanes<Real> <= channels; channel += kLanes<Real>) {
+    const int64_t across = map.x_stride, apart = map.channel_stride;
+    Real* to = out + channel;
+    for (int64_t y = 0; y < window.rows.count; ++y) {
+      const Real* row = map.as<Real>() + plane + channel * apart + window.rows[y] * map.y_stride;
+      for (const int32_t x : window.columns.list) {
+        store(to, gather<Real>([=](int i) { return row[x * across + i * apart]; })), to += Width;
+      }
+    }
+  }
+  for (; channel < channels; ++channel) {
     Real* to = out + channel;
     for (int64_t y = 0; y < window.rows.count; ++y) {
       const int64_t row = plane + channel * map.channel_stride + window.rows[y] * map.y_stride;

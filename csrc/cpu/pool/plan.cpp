@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t kLinesPerTap = 2;
 // What starting a row of a window costs, in pixels.
 constexpr int64_t kRowCost = 32;
+// A map that is read in place is listed as about so many windows, for the threads to share.
+constexpr int64_t kWindowsInPlace = 32;
 
 }  // namespace
 
@@ -19,13 +21,17 @@ Plan<Real>::Plan(const Pooling<Real>& pooling, uint32_t in_place, bool keep_orde
     const size_t before = taps.size();
     for (int32_t bin = 0; bin < bins; ++bin) {
       side.for_each_tap(bin, [&](int32_t line, Real weight) {
-        taps.push_back({line, weight});
+        Tap<Real>& tap = taps.emplace_back();  // copying in a pair would stall on its two stores
+        tap.line = line, tap.weight = weight;
         first = std::min(first, line), last = std::max(last, line);
       });
       tap_starts.push_back(int64_t(taps.size()));
     }
     return double(taps.size() - before);
   };
+  const int64_t count = pooling.num_boxes() * pooling.frames;
+  const int64_t lines_of_bins = count * (pooling.bins_y + pooling.bins_x);
+  regions.reserve(count), tap_starts.reserve(lines_of_bins + 1), taps.reserve(4 * lines_of_bins);
   tap_starts.push_back(0);
   for (int32_t box = 0; box < pooling.num_boxes(); ++box) {
     const Source source = pooling.source(box);
@@ -50,7 +56,10 @@ Plan<Real>::Plan(const Pooling<Real>& pooling, uint32_t in_place, bool keep_orde
   const auto key = [&](const Placed& a) {
     return std::tuple(map_of(a), keep_order ? 0 : a.top / 16, keep_order ? 0 : a.left, a.box);
   };
-  std::sort(regions.begin(), regions.end(), [&](auto& a, auto& b) { return key(a) < key(b); });
+  const auto before = [&](const Placed& a, const Placed& b) { return key(a) < key(b); };
+  if (!std::is_sorted(regions.begin(), regions.end(), before)) {
+    std::sort(regions.begin(), regions.end(), before);
+  }
   for (int64_t begin = 0, end = 0; begin < int64_t(regions.size()); begin = end) {
     while (end < int64_t(regions.size()) && map_of(regions[end]) == map_of(regions[begin])) ++end;
     add_windows(pooling, {begin, end}, in_place >> regions[begin].level & 1);
@@ -65,6 +74,18 @@ void Plan<Real>::add_windows(const Pooling<Real>& pooling, Range of_map, bool in
     return double(std::min(span, kLinesPerTap * count));
   };
   Placed hull = regions[of_map.begin];
+  const auto add = [&](Range inside, Lines rows, Lines columns) {
+    windows.push_back({hull.level, hull.image, hull.frame, inside, std::move(rows),
+                       std::move(columns), in_place});
+  };
+  if (in_place) {
+    const int64_t parts = std::min(of_map.size(), kWindowsInPlace);
+    for (int64_t part = 0; part < parts; ++part) {
+      const Range share = Range::share(of_map.size(), part, parts);
+      add({of_map.begin + share.begin, of_map.begin + share.end}, {}, {});
+    }
+    return;
+  }
   double apart = 0;
   for (int64_t i = of_map.begin; i < of_map.end; ++i) {
     const Placed& region = regions[i];
@@ -73,19 +94,13 @@ void Plan<Real>::add_windows(const Pooling<Real>& pooling, Range of_map, bool in
     apart += lines(region.first_bin, bins_y, region.bottom - region.top + 1) *
              (lines(region.first_bin + bins_y, bins_x, region.right - region.left + 1) + kRowCost);
   }
-  const auto add = [&](Range inside, Lines rows, Lines columns) {
-    windows.push_back({hull.level, hull.image, hull.frame, inside, std::move(rows),
-                       std::move(columns), in_place});
-  };
   const int32_t height = hull.bottom - hull.top + 1, width = hull.right - hull.left + 1;
-  const bool shared = !in_place && double(height) * double(width + kRowCost) < apart;
+  const bool shared = double(height) * double(width + kRowCost) < apart;
   if (shared) add(of_map, {hull.top, height}, {hull.left, width});
   for (int64_t i = of_map.begin; i < of_map.end; ++i) {
     const Placed& region = regions[i];
     const int64_t* starts = &tap_starts[region.first_bin];
-    if (in_place) {
-      add({i, i + 1}, {}, {});
-    } else if (shared) {
+    if (shared) {
       for (int64_t tap = starts[0]; tap < starts[bins_y + bins_x]; ++tap) {
         taps[tap].line -= tap < starts[bins_y] ? hull.top : hull.left;
       }
