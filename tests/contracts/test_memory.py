@@ -27,6 +27,11 @@ def engine(scores, deltas, anchors=None, **options):
     return fastanchors.detections(scores, deltas, anchors, coding, **options)
 
 
+def assign(function, columns, classes=1, **options):
+    head = vast(1, columns), vast(1, 4), vast(1, classes)
+    return function(*head, vast(1, 4), vast(1), activation="none", **options)
+
+
 TOO_LARGE = {
     "priors": lambda: fastanchors.ssd_priors(9, [2**16], [1], [1], [], [[]]),
     "anchors": lambda: fastanchors.grid_anchors(GRID, [(2**16, 2**15)]),
@@ -43,6 +48,64 @@ TOO_LARGE = {
     "levels": lambda: engine([vast(1, 1)] * 17, [vast(1, 1, 4)] * 17),
     "assignment": lambda: fastanchors.assign_levels(vast(2**41, 4)),
     "matching": lambda: fastanchors.match_anchors(vast(2**31, 4), vast(1, 4), 0.5),
+    "soft-NMS": lambda: fastanchors.soft_nms(vast(2**31, 4), vast(2**31), method="linear"),
+    "soft-NMS images": lambda: fastanchors.soft_nms_padded(
+        vast(2**31, 0, 4), vast(2**31, 0), method="linear"
+    ),
+    "merging": lambda: fastanchors.merge_boxes(
+        vast(2**31, 4), vast(2**31), 0.5, indices=vast(1).long()
+    ),
+    "leaders": lambda: fastanchors.merge_boxes(
+        vast(1, 4), vast(1), 0.5, indices=vast(1).long().expand(2**31)
+    ),
+    "overlaps": lambda: fastanchors.box_iou(vast(2**31, 4), vast(1, 4)),
+    "overlaps' images": lambda: fastanchors.box_iou(vast(2**31, 1, 4), vast(1, 4)),
+    "a matrix": lambda: fastanchors.box_iou(vast(2**21, 4), vast(2**20, 4)),
+    "regions": lambda: fastanchors.roi_align(vast(1, 1, 1, 1), vast(2**31, 4), 1, 1),
+    "a map's side": lambda: fastanchors.roi_align(vast(1, 1, 1, 2**31), vast(1, 4), 1, 1),
+    "pooled values": lambda: fastanchors.roi_align(vast(1, 2**9, 1, 1), vast(1, 4), 2**16, 1),
+    "pasted pixels": lambda: fastanchors.paste_masks(
+        vast(1, 1, 1), vast(1, 4), 2**16, rule="detectron2"
+    ),
+    "pasted masks": lambda: fastanchors.paste_masks(
+        vast(2**41, 1, 1), vast(2**41, 4), 1, rule="detectron2"
+    ),
+    "prototypes": lambda: fastanchors.prototype_masks(
+        vast(2, 2**15, 2**15), vast(1, 2), vast(1, 4), 1
+    ),
+    "ATSS anchors": lambda: fastanchors.match_atss(vast(2**31, 4), vast(1, 4), [2**31]),
+    "FCOS objects": lambda: fastanchors.match_fcos(vast(1, 4), vast(1, 2), vast(2**16, 2**15, 4)),
+}
+# Limits that are cheap to reach, each with a call of a given size.
+REACHABLE = {
+    "pooling levels": (
+        16,
+        lambda n: fastanchors.roi_align([vast(1, 1, 1, 1)] * n, vast(1, 4), 1, [1] * n),
+    ),
+    "bins": (2**16, lambda n: fastanchors.roi_align(vast(1, 1, 1, 1), vast(1, 4), (1, n), 1)),
+    "samples": (
+        2**16,
+        lambda n: fastanchors.roi_align(vast(1, 1, 1, 1), vast(1, 4), 1, 1, sampling_ratio=n),
+    ),
+    "an image's side": (
+        2**20,
+        lambda n: fastanchors.paste_masks(vast(1, 1, 1), vast(1, 4), (1, n), rule="detectron2"),
+    ),
+    "a mask's side": (
+        2**20,
+        lambda n: fastanchors.paste_masks(vast(1, 1, n), vast(1, 4), 1, rule="detectron2"),
+    ),
+    "a prototype's side": (
+        2**20,
+        lambda n: fastanchors.prototype_masks(vast(1, 1, n), vast(1, 1), vast(1, 4), 1),
+    ),
+    "ATSS levels": (16, lambda n: fastanchors.match_atss(vast(n, 4), vast(1, 4), [1] * n)),
+    "SimOTA's top-k": (32, lambda n: assign(fastanchors.match_simota, 4, top_k=n)),
+    "anchors per object": (
+        32,
+        lambda n: assign(fastanchors.match_task_aligned, 2, max_per_object=n),
+    ),
+    "classes": (2**24, lambda n: assign(fastanchors.match_task_aligned, 2, n)),
 }
 # These are within the limits, but not within the cap.
 TOO_HUNGRY = {
@@ -66,6 +129,14 @@ def _under_a_cap(hungry, name):
 def test_sizes_beyond_the_limits_are_refused_at_once(name):
     with pytest.raises(ValueError, match=r"at most \d+|in \[0, 2147483647\]|1 to 65536"):
         memory.in_child(_under_a_cap, False, name)
+
+
+@pytest.mark.parametrize("name", REACHABLE)
+def test_a_limit_can_be_reached_but_not_passed(name):
+    limit, call = REACHABLE[name]
+    call(limit)
+    with pytest.raises(ValueError, match=str(limit)):
+        call(limit + 1)
 
 
 @pytest.mark.parametrize("name", TOO_HUNGRY)
