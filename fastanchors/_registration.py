@@ -144,3 +144,45 @@ def with_derivative_of(formula: Tensor, result: Tensor) -> Tensor:
     """The values of a kernel's ``result``, with the derivatives of the same in plain torch."""
     # Under nested transforms, the outer ones have given `result` a derivative already.
     return result.detach() - (formula.detach() - formula).nan_to_num()
+
+
+def with_pullback(
+    run: Function, formula: Function, pullback: Function, *inputs: Tensor | None
+) -> Tensor:
+    """``run()``, with a quick way to its first derivative in reverse mode.
+
+    That is ``pullback(grad, wanted, *inputs)``, which gives a gradient or None for each input.
+    Any other derivative is that of ``formula(*inputs)``.
+    """
+    if is_transformed():
+        return with_derivative_of(formula(*inputs), run())
+    return _Pullback.apply(run, formula, pullback, *inputs)
+
+
+class _Pullback(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, run: Function, formula: Function, pullback: Function, *inputs: Tensor | None
+    ) -> Tensor:
+        ctx.save_for_backward(*inputs)
+        ctx.formula, ctx.pullback = formula, pullback
+        return run()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, wanted = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        if not (is_transformed() or is_grad_enabled()):
+            return None, None, None, *ctx.pullback(grad, wanted, *inputs)
+
+        def formula(*moving: Tensor) -> Tensor:
+            rest = iter(moving)
+            return ctx.formula(*[next(rest) if w else x for x, w in zip(inputs, wanted)])
+
+        moving = [x for x, w in zip(inputs, wanted) if w]
+        if is_transformed():
+            found = iter(torch.func.vjp(formula, *moving)[1](grad))
+        else:  # torch.func would refuse a checkpoint's hooks here
+            # Aliases keep the inputs apart, should one be computed from another.
+            moving = [x.view_as(x) for x in moving]
+            found = iter(torch.autograd.grad(formula(*moving), moving, grad, create_graph=True))
+        return None, None, None, *[next(found) if w else None for w in wanted]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import _arguments
 from .. import _registration as register
+from ..reference._resampling import Taps
 
 
 def image_size(value: Any) -> list[int]:
@@ -18,3 +19,9 @@ def result(size: list[int], threshold: float | None, boxes: Tensor, *inputs: Ten
     if threshold is None:
         return register.reals(shape, boxes, *inputs)
     return boxes.new_empty(shape, dtype=torch.bool)
+
+
+def matrix(taps: Taps, size: int) -> Tensor:
+    """``[K or 1, pixels, size]``: each source pixel's weight in each pixel of an axis."""
+    indices, weights = (torch.stack(column, -1) for column in zip(*taps))
+    return weights.new_zeros(*weights.shape[:-1], size).scatter_add(-1, indices, weights)

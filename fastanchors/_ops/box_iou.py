@@ -1,5 +1,6 @@
 """How much boxes, tubes or rotated boxes overlap."""
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -9,6 +10,7 @@ from .. import _registration as register
 from .._library import ops
 from .._overlap import Overlap, Rotation
 from ..reference.box_iou import paired_overlap
+from .box_iou_derivative import upright_pullback
 
 
 def box_iou(
@@ -59,10 +61,13 @@ def _shape(a: Tensor, b: Tensor, aligned: bool, **_: Any) -> Tensor:
 def _derivative(
     run: register.Function, a: Tensor, b: Tensor, aligned: bool, **given: Any
 ) -> Tensor:
-    result = run()
     if not aligned:
         a, b = a[..., :, None, :], b[..., None, :, :]
-    return register.with_derivative_of(paired_overlap(a, b, **given), result)
+    formula: register.Function = partial(paired_overlap, **given)
+    if given["rotation"] is not None:
+        return register.with_derivative_of(formula(a, b), run())
+    pullback = partial(upright_pullback, overlap=given["overlap"], plus_one=given["plus_one"])
+    return register.with_pullback(run, formula, pullback, a, b)
 
 
 register.without_derivative(ops._box_iou.default)

@@ -1,8 +1,8 @@
 """Decoding and encoding of every anchor's box."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .. import _arguments, _overlap, reference
@@ -153,45 +153,24 @@ def _encode_derivative(
 def _register_decoder(op: Any, backward_op: Any, width: int, in_torch: register.Function) -> None:
     """A first derivative in reverse mode has a kernel. Any other is that of the reference."""
 
-    def formula(deltas: Tensor, anchors: Tensor, given: dict[str, Any]) -> Tensor:
-        sizes = _arguments.sizes_among(given)
-        clip = {} if sizes is None else {"image_sizes": sizes}
-        return in_torch(deltas, anchors, coding_among(given), **clip)
-
-    class Decode(torch.autograd.Function):
-        @staticmethod
-        def forward(
-            ctx: Any, deltas: Tensor, anchors: Tensor, run: register.Function, given: dict[str, Any]
-        ) -> Tensor:
-            ctx.save_for_backward(deltas, anchors, given.get("image_info"))
-            ctx.given = given
-            return run()
-
-        @staticmethod
-        def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-            deltas, anchors, _ = ctx.saved_tensors
-            if _arguments.is_transformed():
-                pull = torch.func.vjp(lambda d, a: formula(d, a, ctx.given), deltas, anchors)[1]
-                return *pull(grad), None, None
-            if torch.is_grad_enabled():  # torch.func would refuse a checkpoint's hooks here
-                # Aliases keep the two apart, should one be computed from the other.
-                inputs = [
-                    x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
-                    for x in (deltas, anchors)
-                ]
-                result = formula(inputs[0], inputs[1], ctx.given)
-                return *torch.autograd.grad(result, inputs, grad, create_graph=True), None, None
-            wanted = ctx.needs_input_grad[1]
-            of_deltas, of_items = backward_op(grad, wanted, deltas, anchors, *ctx.given.values())
-            of_anchors = of_items.sum(2).sum_to_size(anchors.shape) if wanted else None
-            return of_deltas, of_anchors, None, None
-
     @register.derivative(op)
     def derivative(run: register.Function, deltas: Tensor, anchors: Tensor, **given: Any) -> Tensor:
-        sizes = given.get("image_info")
-        if _arguments.is_transformed() or (sizes is not None and sizes.requires_grad):
-            return register.with_derivative_of(formula(deltas, anchors, given), run())
-        return Decode.apply(deltas, anchors, run, given)
+        def formula(deltas: Tensor, anchors: Tensor, _: Any) -> Tensor:
+            sizes = _arguments.sizes_among(given)
+            clip = {} if sizes is None else {"image_sizes": sizes}
+            return in_torch(deltas, anchors, coding_among(given), **clip)
+
+        def pullback(
+            grad: Tensor, wanted: Sequence[bool], deltas: Tensor, anchors: Tensor, _: Any
+        ) -> tuple[Tensor | None, ...]:
+            of_deltas, of_items = backward_op(grad, wanted[1], deltas, anchors, *given.values())
+            of_anchors = of_items.sum(2).sum_to_size(anchors.shape) if wanted[1] else None
+            return of_deltas, of_anchors, None
+
+        info = given.get("image_info")
+        if info is not None and info.requires_grad:
+            return register.with_derivative_of(formula(deltas, anchors, info), run())
+        return register.with_pullback(run, formula, pullback, deltas, anchors, info)
 
     @register.shapes(backward_op)
     def shapes(

@@ -1,5 +1,6 @@
 """R-CNN's small masks, pasted into the image."""
 
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -8,7 +9,6 @@ from torch import Tensor
 from .. import _arguments
 from .. import _registration as register
 from .._library import ops
-from ..reference._resampling import Taps
 from ..reference.paste_masks import placed
 from . import _masks
 
@@ -65,25 +65,43 @@ def _derivative(
     rule: str,
     threshold: float | None,
 ) -> Tensor:
-    """Pasting is ``down @ mask @ across``, of which autograd keeps only the small factors.
-
-    The kernel's values get terms added that are 0 and have that product's derivatives.
-    """
-    result: Tensor = run()
+    """Pasting is ``down @ mask @ across``, of which autograd keeps only the small factors."""
     if threshold is not None:
-        return result
-    sources, rows, columns = placed(masks, boxes, image_size, rule)
-    down, across = _matrix(*rows, sources.shape[1]), _matrix(*columns, sources.shape[2])
-    with torch.autocast(result.device.type, enabled=False):
+        return run()
+    if not (boxes.requires_grad or _arguments.is_transformed()):
+        factors = partial(_factors, image_size=image_size, rule=rule)
+        pullback = partial(_pullback, factors)
+        return register.with_pullback(run, partial(_product, factors), pullback, masks, boxes)
+    # The kernel's values get terms added that are 0 and have the product's derivatives.
+    down, sources, across = _factors(masks, boxes, image_size, rule)
+    with torch.autocast(masks.device.type, enabled=False):
         lines = sources @ across.mT
-        result = result.detach().baddbmm(down, (lines - lines.detach()).nan_to_num())
+        result: Tensor = run().detach().baddbmm(down, (lines - lines.detach()).nan_to_num())
         if rule != "torchvision":  # whose whole pixels do not move with the box
             result = result.baddbmm(down - down.detach(), lines.detach().nan_to_num())
     return result
 
 
-def _matrix(taps: Taps, painted: Tensor, size: int) -> Tensor:
-    """``[K, pixels, size]``: each source pixel's weight in each pixel of an axis."""
-    cells = torch.arange(size, device=painted.device)
-    low, high = ((index[..., None] == cells) * weight[..., None] for index, weight in taps)
-    return (low + high) * painted[..., None]
+def _factors(
+    masks: Tensor, boxes: Tensor, image_size: list[int], rule: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    sources, *axes = placed(masks, boxes, image_size, rule)
+    down, across = (
+        _masks.matrix([(index, weight * painted) for index, weight in taps], size)
+        for (taps, painted), size in zip(axes, sources.shape[1:])
+    )
+    return down, sources, across
+
+
+def _product(factors: register.Function, masks: Tensor, boxes: Tensor) -> Tensor:
+    down, sources, across = factors(masks, boxes)
+    with torch.autocast(masks.device.type, enabled=False):
+        return down @ (sources @ across.mT)
+
+
+def _pullback(
+    factors: register.Function, grad: Tensor, _: Any, masks: Tensor, boxes: Tensor
+) -> tuple[Tensor, None]:
+    down, _, across = factors(masks, boxes)
+    with torch.autocast(masks.device.type, enabled=False):
+        return (down.mT @ grad @ across)[:, 1:-1, 1:-1], None

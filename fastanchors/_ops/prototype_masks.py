@@ -1,12 +1,16 @@
 """Masks that are weighted sums of an image's prototypes."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import _arguments, reference
 from .. import _registration as register
 from .._library import ops
+from ..reference.prototype_masks import enlarging
 from . import _masks
 
 
@@ -61,8 +65,34 @@ def _shapes(
 
 
 @register.derivative(ops.prototype_masks.default)
-def _derivative(run: register.Function, **given: Any) -> Tensor:
-    result: Tensor = run()
+def _derivative(
+    run: register.Function, prototypes: Tensor, coefficients: Tensor, boxes: Tensor, **given: Any
+) -> Tensor:
     if given["threshold"] is not None:
-        return result
-    return register.with_derivative_of(reference.prototype_masks(**given), result)
+        return run()
+    formula, pullback = partial(reference.prototype_masks, **given), partial(_pullback, **given)
+    return register.with_pullback(run, formula, pullback, prototypes, coefficients, boxes.detach())
+
+
+def _pullback(
+    grad: Tensor,
+    wanted: Sequence[bool],
+    prototypes: Tensor,
+    coefficients: Tensor,
+    boxes: Tensor,
+    **given: Any,
+) -> tuple[Tensor | None, ...]:
+    """The masks are made again, as the caller may have changed them. Their slope is 0 at a 0."""
+    masks = ops.prototype_masks.default(prototypes, coefficients, boxes, **given)
+    of_pixels = torch.ops.aten.sigmoid_backward(grad, masks.nan_to_num_())
+    sizes = prototypes.shape[1:]
+    axes = enlarging(sizes, given["image_size"], given["letterbox"], masks)
+    down, across = (_masks.matrix(taps, size)[0] for taps, size in zip(axes, sizes))
+    with torch.autocast(masks.device.type, enabled=False):
+        of_logits = (down.T @ (of_pixels @ across)).reshape(masks.shape[0], sizes[0] * sizes[1])
+        planes, weights = prototypes.flatten(1).to(masks.dtype), coefficients.to(masks.dtype)
+        return (
+            (weights.T @ of_logits).view(prototypes.shape) if wanted[0] else None,
+            of_logits @ planes.T if wanted[1] else None,
+            None,
+        )

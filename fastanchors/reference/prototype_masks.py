@@ -28,18 +28,25 @@ def prototype_masks(
     for weights, prototype in zip(coefficients.to(dtype).T, prototypes.to(dtype)):
         logits = logits + weights[:, None, None] * prototype
 
+    y, x = (torch.arange(side, dtype=dtype, device=boxes.device)[None] for side in image_size)
+    logits = resampled(logits, *enlarging(sizes, image_size, letterbox, logits))
+
+    masks = logits.sigmoid() if threshold is None else logits > _logit(threshold)
+    x1, y1, x2, y2 = boxes.to(dtype)[:, :, None].unbind(1)
+    return in_window(masks, (y >= y1) & (y < y2), (x >= x1) & (x < x2))
+
+
+def enlarging(
+    sizes: Sequence[int], image_size: Sequence[int], letterbox: bool, like: Tensor
+) -> list[Taps]:
+    """The taps of the image's rows and of its columns, on prototypes of these ``sizes``."""
     factor, contents = 1, [(0, size) for size in sizes]
     if letterbox:
         (top, height), (left, width) = _contents(sizes, image_size, _STRIDE)
         factor = _STRIDE // math.gcd(_STRIDE, top, height, left, width)
         contents = _contents(sizes, image_size, factor)
-    y, x = (torch.arange(side, dtype=dtype, device=boxes.device)[None] for side in image_size)
-    rows, columns = (_taps(*axis, factor) for axis in zip((y, x), sizes, contents))
-    logits = resampled(logits, rows, columns)
-
-    masks = logits.sigmoid() if threshold is None else logits > _logit(threshold)
-    x1, y1, x2, y2 = boxes.to(dtype)[:, :, None].unbind(1)
-    return in_window(masks, (y >= y1) & (y < y2), (x >= x1) & (x < x2))
+    pixels = [torch.arange(side, dtype=like.dtype, device=like.device)[None] for side in image_size]
+    return [_taps(*axis, factor) for axis in zip(pixels, sizes, contents)]
 
 
 def _contents(

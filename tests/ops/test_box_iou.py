@@ -225,3 +225,32 @@ def test_torchvisions_rotated_boxes_say_their_rotation():
 
 def test_an_empty_vector_is_no_rows():
     assert fastanchors.box_iou(torch.tensor([]), torch.ones(3, 5), **ANTICLOCKWISE).shape == (0, 3)
+
+
+@pytest.mark.parametrize("overlap", ["iou", "ios", "iof", "diou"])
+@pytest.mark.parametrize(("frames", "plus_one"), [(1, False), (3, True)])
+@pytest.mark.parametrize(
+    ("first", "second", "aligned"),
+    [((40,), (2, 30), False), ((2, 300), (300,), True), ((0,), (5,), False)],
+)
+def test_the_first_derivative_is_the_references_at_ties_too(
+    monkeypatch, overlap, frames, plus_one, first, second, aligned
+):
+    """Whole numbers give equal edges and areas, and boxes that touch, are empty or are inverted."""
+    rng = scenes.seeded(21)
+
+    def rows(shape):
+        low = rng.integers(0, 4, (*shape, frames, 2))
+        sides = rng.integers(-1, 5, low.shape)
+        corners = torch.cat([torch.tensor(low), torch.tensor(low + sides)], -1).double()
+        for start, bad in enumerate((math.nan, math.inf, -math.inf)):
+            corners.view(-1)[start::53] = bad
+        return corners.flatten(-2).requires_grad_()
+
+    a, b = rows(first), rows(second)
+    options = {"overlap": overlap, "frames": frames, "plus_one": plus_one, "aligned": aligned}
+    expected = reference.box_iou(a, b, **options)
+    grad = scenes.normal(rng, *expected.shape).double()
+    monkeypatch.setattr("fastanchors._ops.box_iou.paired_overlap", lambda *_, **__: 1 / 0)
+    actual = torch.autograd.grad(fastanchors.box_iou(a, b, **options), (a, b), grad)
+    assert_close(actual, torch.autograd.grad(expected, (a, b), grad))

@@ -126,3 +126,18 @@ def _peak_of_small_masks_on_a_large_image():
 
 def test_memory_is_the_results():
     assert memory.in_child(_peak_of_small_masks_on_a_large_image) < 1.05 * 20 * 2000 * 2000
+
+
+@pytest.mark.parametrize("rule", ["torchvision", "detectron2", "mmdetection"])
+def test_the_derivative_in_the_masks_alone_is_the_references(rule):
+    masks, boxes, size = scene()
+    masks, boxes[0, 0] = masks.double().requires_grad_(), torch.nan
+
+    def derivatives(module):
+        pasted = module.paste_masks(masks, boxes, size, rule=rule)
+        loss = pasted.square().sum()
+        (quick,) = torch.autograd.grad(loss, masks, retain_graph=True)
+        (first,) = torch.autograd.grad(loss, masks, create_graph=True)
+        return quick, first, torch.autograd.grad(first.square().sum(), masks)
+
+    torch.testing.assert_close(derivatives(fa), derivatives(fa.reference))

@@ -92,3 +92,19 @@ def _peak_of_masks_that_fill_a_large_image():
 
 def test_memory_is_the_results():
     assert memory.in_child(_peak_of_masks_that_fill_a_large_image) < 1.08 * 5 * 3001 * 4000
+
+
+@pytest.mark.parametrize("letterbox", [False, True])
+@pytest.mark.parametrize("size", [(48, 300), (7, 20), (45, 310)])
+def test_the_first_derivative_is_the_references_without_its_steps(monkeypatch, size, letterbox):
+    prototypes, coefficients, boxes, _ = scene(size=size)
+    leaves = prototypes.requires_grad_(), coefficients.requires_grad_()
+    boxes[0, 1] = math.nan
+    grad = scenes.normal(scenes.seeded(1), len(boxes), *size)
+    masks = fa.reference.prototype_masks(*leaves, boxes, size, letterbox=letterbox)
+    expected = torch.autograd.grad(masks, leaves, grad)
+    monkeypatch.setattr(fa.reference, "prototype_masks", lambda *_, **__: 1 / 0)
+    with torch.autocast("cpu"):
+        masks = fa.prototype_masks(*leaves, boxes, size, letterbox=letterbox)
+        actual = torch.autograd.grad(masks.mul_(2), leaves, grad / 2)
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
