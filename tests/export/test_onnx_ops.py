@@ -10,6 +10,7 @@ import fastanchors as fa
 from fastanchors import AnchorGrid, BoxCoding
 
 from ..support import masks, rotated, runtimes, scenes
+from ..support.parity import assert_close
 from ..support.runtimes import check, free
 
 pytestmark = runtimes.QUIET
@@ -87,6 +88,21 @@ def test_rotated_overlaps():
     rng = scenes.seeded(0)
     calls = [(rotated.turned(rng, boxes, "cw_degrees"), *rest) for boxes, *rest in BATCHES]
     check(program, *calls, dynamic=[free(0, 1)] * 3)
+
+
+@pytest.mark.slow
+def test_fixed_sizes_in_openvino_with_the_documented_setting():
+    def program(turned, boxes, small):
+        return (
+            fa.box_iou(turned, turned[:9], rotation="cw_degrees"),
+            fa.paste_masks(small, boxes, (57, 40), rule="torchvision"),
+        )
+
+    rng = scenes.seeded(0)
+    turned = rotated.turned(rng, BATCHES[0][0][0], "cw_degrees")
+    inputs = turned, masks.boxes_around(rng, 5, (57, 40)), scenes.scores(rng, 5, 10, 12)
+    run = runtimes.load(runtimes.export(program, inputs), "openvino", SNIPPETS_MODE="DISABLE")
+    assert_close(run(*inputs), program(*inputs), runtimes.TOLERANCE)
 
 
 @pytest.mark.slow
