@@ -10,8 +10,8 @@ from fastanchors import AnchorGrid, BoxCoding, LevelRule, reference
 
 from ..contracts.test_derivatives import WAYS
 from ..support import backends, scenes
-from ..support.layouts import LAYOUTS, channels_last, to_device
 from ..support.counts import counted
+from ..support.layouts import LAYOUTS, channels_last, to_device
 from ..support.parity import (
     assert_close,
     assert_identical,
