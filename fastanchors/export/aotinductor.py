@@ -26,6 +26,8 @@ def is_compiling() -> bool:
 
 def passable(op: Any, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """From all of a call's arguments by name, the ``args`` and ``kwargs`` of an equal call."""
+    if op is ops.detections.default:
+        _require_known_maps(given)
     given = tree_map_only(float, _finite, given)
     if given.get("factors") == []:  # csrc/ops/detections.cpp knows this stand-in
         given["factors"] = [given["scores"][0].new_empty(0, dtype=torch.bool)]
@@ -42,6 +44,17 @@ def passable(op: Any, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str,
                 f"{argument.name} must not be empty, since AOTInductor cannot pass that to {op}"
             )
     return tuple([given.pop(a.name) for a in op._schema.arguments if not a.kwarg_only]), given
+
+
+def _require_known_maps(given: dict[str, Any]) -> None:
+    """A detector that resizes a dynamic image gives wrong scores in a package, with no error."""
+    sides = [side for level in given["scores"] if level.dim() > 3 for side in level.shape[-2:]]
+    for side in [*sides, *(given["feature_sizes"] or [])]:
+        if isinstance(side, torch.SymInt) and not side.node.has_hint():
+            raise ValueError(
+                "AOTInductor needs feature maps whose sizes follow from the inputs' shapes, but "
+                "these are computed from tensor values. Export this model with a fixed image size"
+            )
 
 
 def _finite(value: float) -> float:

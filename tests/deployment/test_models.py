@@ -1,6 +1,7 @@
 """An accelerated torchvision model gives the stock model's results from a package."""
 
 import pytest
+import torch
 
 from ..compat.test_torchvision_graphs import other_images, sparse
 from ..compat.test_torchvision_models import assert_same_detections
@@ -17,3 +18,10 @@ def test_a_model(name, where):
         expected = stock(images)
         assert len(expected[0]["boxes"]) > 0
         assert_same_detections(package(images), expected)
+
+
+@torch.no_grad()
+def test_a_dynamic_size_is_refused_where_the_model_computes_its_own():
+    free = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
+    with pytest.raises(ValueError, match="with a fixed image size"):
+        compiled(sparse("retinanet")[1], (detectors.images()[:1],), ([free],))
