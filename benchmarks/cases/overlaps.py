@@ -13,9 +13,21 @@ import fastanchors
 from fastanchors import reference
 
 from ..agreement import same_indices
-from ..case import FLOOR, TORCHVISION, Case, Contender, Inputs, Peers, Settings, Target, Work, case
+from ..case import (
+    FLOOR,
+    TORCHVISION,
+    Case,
+    Contender,
+    Inputs,
+    Peers,
+    Settings,
+    Target,
+    Unavailable,
+    Work,
+    case,
+)
 from ..peers import floors, require
-from ..peers.nms import Suppressor, on_arrays
+from ..peers.nms import on_arrays
 from ..scenes import jittered_boxes, stream
 from ..scenes.vehicles import parked_vehicles, turned_boxes
 
@@ -114,12 +126,23 @@ def rotated_nms(
         boxes, scores = parked_vehicles(count, generator, copies)
         return turned_boxes(count, spread, generator) if spread else boxes, scores
 
-    scenes = stream(make, settings)
+    scenes = stream(make, _few(settings) if spread else settings)
 
-    def r_tree() -> Suppressor:
-        return on_arrays(require("powerboxes").rtree_rotated_nms, threshold, float)
+    def r_tree() -> Contender:
+        """It panics on some scenes, which is no ``Exception`` and would end the whole run."""
+        peer = on_arrays(require("powerboxes").rtree_rotated_nms, threshold, float).contender(
+            scenes
+        )
+        try:
+            for call in peer.calls:
+                call()
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":
+                raise
+            raise Unavailable(f"it fails on these scenes: {error}") from error
+        return peer
 
-    peers: Peers = {_R_TREE: lambda: r_tree().contender(scenes)} if settings.device == "cpu" else {}
+    peers: Peers = {_R_TREE: r_tree} if settings.device == "cpu" else {}
     return _nms_work(scenes, peers, Target(10), iou_threshold=threshold, rotation="cw_degrees")
 
 
