@@ -10,15 +10,25 @@ from torch.utils._pytree import tree_leaves
 from .._arguments import ImageSizes
 
 
+def is_finite(values: Tensor) -> Tensor:
+    """With fixed shapes, OpenVINO 2026.5 fuses ONNX's ``IsInf`` and ``IsNaN`` wrongly."""
+    return values.abs() < torch.inf
+
+
+def is_number(values: Tensor) -> Tensor:
+    """All but NaN, by a comparison for the same reason."""
+    return values >= -torch.inf
+
+
 def ranked(values: Tensor, among: Tensor) -> Tensor:
     """The indices where ``among`` holds and ``values`` is no NaN, by value and then by index."""
-    indices = (among & ~values.isnan()).nonzero()[:, 0]
+    indices = (among & is_number(values)).nonzero()[:, 0]
     return indices[values[indices].argsort(descending=True, stable=True)]
 
 
 def above(scores: Tensor, threshold: float | None) -> Tensor:
     """Where the scores pass a threshold, if there is one."""
-    return ~scores.isnan() if threshold is None else scores > threshold
+    return is_number(scores) if threshold is None else scores > threshold
 
 
 def padded(rows: Sequence[Tensor], places: int | None, fill: int, like: Tensor) -> Tensor:

@@ -21,4 +21,4 @@ def assign_levels(
     """See :func:`fastanchors.assign_levels`."""
     area = frame_mean(areas(in_frames(boxes.detach().to(working_dtype(boxes))), plus_one))
     level = (canonical_level + (area.sqrt() / canonical_scale + epsilon).log2()).floor()
-    return level.nan_to_num(nan=min_level).clamp(min_level, max_level).long()
+    return level.where(level > min_level, min_level).clamp(max=max_level).long()

@@ -11,7 +11,7 @@ from .._arguments import working_dtype
 from .._marks import BACKGROUND
 from .._overlap import Rotation
 from ..conventions.simota import simota_settings
-from ._tensors import ranked
+from ._tensors import is_finite, ranked
 from .iou import areas as box_areas
 from .iou import paired_iou, sides
 from .rotated import direction, is_solid, paired_rotated
@@ -217,7 +217,7 @@ def _settled(picked: Tensor, rivals: Tensor, costs: Tensor) -> Tensor:
 
 
 def _finite(*tables: Tensor) -> Tensor:
-    return torch.cat(tables, 1).isfinite().all(1)
+    return is_finite(torch.cat(tables, 1)).all(1)
 
 
 def _solid(boxes: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .._arguments import working_dtype
 from .._overlap import Overlap, Rotation, rows
-from ._tensors import in_frames
+from ._tensors import in_frames, is_finite
 from .iou import paired_iou
 from .rotated import paired_rotated
 
@@ -43,6 +43,6 @@ def paired_overlap(
         return paired_iou(first, second, plus_one, overlap)
     # A frame of NaN overlaps nothing, and `where` keeps its gradient from the pair's other row.
     a, b = in_frames(first), in_frames(second)
-    finite = (a.isfinite().all(-1) & b.isfinite().all(-1))[..., None]
+    finite = (is_finite(a).all(-1) & is_finite(b).all(-1))[..., None]
     a, b = a.where(finite, torch.nan), b.where(finite, torch.nan)
     return paired_iou(a.flatten(-2), b.flatten(-2), plus_one, overlap)

@@ -15,7 +15,7 @@ from ..endings import NMS, Ending, steps_of
 from ..engine import Activation, Detections, Levels, Scope
 from ..grid import AnchorGrid
 from ._layouts import as_rows, grid_sizes, joined_rows, own_slots
-from ._tensors import above, in_frames, padded, ranked, size_table
+from ._tensors import above, in_frames, is_finite, is_number, padded, ranked, size_table
 from .coder import clipped_as, decode_boxes
 from .grid_anchors import grid_anchors
 from .iou import sides
@@ -278,7 +278,7 @@ def combined(scores: Tensor | float, factors: Tensor, activation: Activation, mo
 def wanted_classes(
     values: Tensor, background: int | None, best_class: bool, classes: Sequence[int] | None
 ) -> Tensor:
-    wanted, labels = ~values.isnan(), range(values.shape[-1])
+    wanted, labels = is_number(values), range(values.shape[-1])
     if background is not None:
         wanted = wanted & wanted.new_tensor([label != labels[background] for label in labels])
     if best_class:
@@ -306,10 +306,10 @@ def under_box_rules(
     size, scale = sizes[..., None, None, :].split(2, dim=-1)
     if scale_to_image:
         boxes = boxes * torch.cat([size, size], dim=-1)
-    passes = boxes.isfinite().all(-1)
+    passes = is_finite(boxes).all(-1)
     if clip:
         boxes = clipped_as(angle, boxes, size, plus_one)
-        passes = passes & boxes.isfinite().all(-1)
+        passes = passes & is_finite(boxes).all(-1)
     lengths = sides(boxes, plus_one) if upright else boxes[..., 2:4]
     if min_size is not None and min_size > -math.inf:
         least, unscaled = min_size * scale, scale.new_tensor(min_size)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._arguments import working_dtype
-from ._tensors import in_frames, limited
+from ._tensors import in_frames, is_finite, limited
 
 
 def paired_iou(first: Tensor, second: Tensor, plus_one: bool, overlap: str = "iou") -> Tensor:
@@ -22,7 +22,7 @@ def over_area(overlap: str, shared: Tensor, first: Tensor, second: Tensor) -> Te
     divisor = {"ios": torch.minimum(first, second), "iof": first}.get(
         overlap, first + second - shared
     )
-    defined = (shared > 0) & (first + second).isfinite()
+    defined = (shared > 0) & is_finite(first + second)
     return shared.where(defined, 0) / divisor.where(defined, 1)
 
 
@@ -31,7 +31,7 @@ def _distance_penalty(a: Tensor, b: Tensor, plus_one: bool) -> Tensor:
     low, high = torch.minimum(a[..., :2], b[..., :2]), torch.maximum(a[..., 2:], b[..., 2:])
     width, height = (high - low + int(plus_one)).unbind(-1)
     distance, diagonal = x * x + y * y, width * width + height * height
-    defined = distance.isfinite() & (diagonal > 0)
+    defined = is_finite(distance) & (diagonal > 0)
     return limited(distance.where(defined, 0) / diagonal.where(defined, 1), None, x.new_ones(()))
 
 

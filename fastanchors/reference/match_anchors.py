@@ -8,7 +8,7 @@ from torch import Tensor
 from .._arguments import working_dtype
 from .._marks import BACKGROUND, IGNORED
 from .._overlap import Rotation
-from ._tensors import in_frames
+from ._tensors import in_frames, is_finite
 from .box_iou import paired_overlap
 from .iou import sides
 from .rotated import is_solid
@@ -45,7 +45,7 @@ def match_anchors(
             )
         return matches, best_ious
 
-    anchor_numbers = anchors.isfinite().all(-1).nonzero()[:, 0]
+    anchor_numbers = is_finite(anchors).all(-1).nonzero()[:, 0]
     box_numbers = is_present(boxes.to(best_ious.dtype), plus_one, rotation).nonzero()[:, 0]
     if len(anchor_numbers) == 0 or len(box_numbers) == 0:
         return matches, best_ious
@@ -75,4 +75,4 @@ def is_present(boxes: Tensor, plus_one: bool, rotation: str | None) -> Tensor:
     """Which ground-truth boxes are finite and have an area, in some frame."""
     if rotation is not None:
         return is_solid(boxes)
-    return boxes.isfinite().all(-1) & (sides(in_frames(boxes), plus_one) > 0).all(-1).any(-1)
+    return is_finite(boxes).all(-1) & (sides(in_frames(boxes), plus_one) > 0).all(-1).any(-1)

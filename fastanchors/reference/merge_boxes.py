@@ -9,7 +9,7 @@ from torch import Tensor
 from .._arguments import working_dtype
 from .._overlap import Overlap, Rotation
 from ..merging import BoxRule, MergedBoxes, ScoreRule
-from ._tensors import above, in_frames
+from ._tensors import above, in_frames, is_finite
 from .box_iou import paired_overlap
 from .iou import frame_sum, sides
 from .nms import nms_padded
@@ -62,7 +62,7 @@ def merge_boxes(
     # Both are [N, K, P].
     own = heads[..., None] == torch.arange(count, device=heads.device)
     threshold = iou_threshold if vote_threshold is None else vote_threshold
-    candidates = (above(scores, score_threshold) & boxes.isfinite().all(-1))[:, None]
+    candidates = (above(scores, score_threshold) & is_finite(boxes).all(-1))[:, None]
     near = reached(boxes.detach(), idxs, heads, threshold, geometry) & candidates
     claims = own | (near & ~own.any(1, keepdim=True))
     first = claims & (claims.cumsum(1) == 1)
@@ -86,7 +86,7 @@ def reached(
     image = torch.arange(heads.shape[0], device=heads.device)[:, None]
     leading = _with_zeros(boxes)[image, heads]
     same = _with_zeros(idxs)[image, heads][..., None] == idxs[:, None]
-    usable = (heads >= 0) & leading.isfinite().all(-1)
+    usable = (heads >= 0) & is_finite(leading).all(-1)
     overlaps = paired_overlap(leading[:, :, None], boxes[:, None], *geometry)
     return (overlaps > threshold) & same & usable[..., None]
 

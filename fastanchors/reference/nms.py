@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .._arguments import working_dtype
 from .._overlap import Overlap, Rotation
-from ._tensors import above, padded, ranked
+from ._tensors import above, is_finite, padded, ranked
 from .box_iou import paired_overlap
 
 
@@ -60,7 +60,7 @@ def batched_nms(
     waiting = ranked(scores, above(scores, score_threshold))
     if top_k is not None:
         waiting = waiting[: min(top_k, len(waiting))]
-    waiting = waiting[boxes[waiting].isfinite().all(-1)]
+    waiting = waiting[is_finite(boxes[waiting]).all(-1)]
     kept: list[int] = []
     removed = torch.zeros_like(scores, dtype=torch.bool)
     while len(waiting) and len(kept) != max_output:

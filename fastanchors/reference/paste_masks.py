@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from .._arguments import working_dtype
 from ._resampling import Taps, in_window, resampled, resizing_taps, taps_around
+from ._tensors import is_finite
 
 
 def paste_masks(
@@ -49,14 +50,14 @@ def _resized(
     first, last = (center - half).trunc(), (center + half).trunc() + 1
     length = last - first
     taps = resizing_taps(pixels - first, torch.full_like(length, cells + 2) / length, cells + 2)
-    return taps, (pixels >= first) & (pixels < last) & length.isfinite()
+    return taps, (pixels >= first) & (pixels < last) & is_finite(length)
 
 
 def _sampled(
     pixels: Tensor, low: Tensor, high: Tensor, cells: int, middle_if_flat: bool
 ) -> tuple[Taps, Tensor]:
     length = high - low
-    painted = (pixels >= low.floor() - 1) & (pixels < high.ceil() + 1) & length.isfinite()
+    painted = (pixels >= low.floor() - 1) & (pixels < high.ceil() + 1) & is_finite(length)
     offsets, usable = (pixels + 0.5) - low, (length != 0) & painted
     shares = torch.where(usable, offsets, 0) / torch.where(usable, length, 1)
     shares = torch.where(usable, shares, -1)

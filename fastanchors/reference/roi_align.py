@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _arguments
 from ..engine import Levels
 from ..levels import DEFAULT_RULE, LevelRule
-from ._tensors import in_frames, limited
+from ._tensors import in_frames, is_finite, limited
 from .iou import areas, frame_mean
 
 MAX_SAMPLES = 2**16
@@ -45,7 +45,7 @@ def roi_align(
     blank = lists.new_zeros(maps[0].shape[1], *bins)
     for i, row, frame in itertools.product(*map(range, lists.shape[:3])):
         image, level = float(sources[i, row, 0]), float(sources[i, row, 1])
-        is_real = (counts is None or row < int(counts[i])) and lists[i, row].isfinite().all()
+        is_real = (counts is None or row < int(counts[i])) and is_finite(lists[i, row]).all()
         if not (is_real and 0 <= image < len(maps[0]) and 0 <= level < len(maps)):
             regions.append(blank)
             continue
@@ -77,7 +77,7 @@ def _taps(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Along one axis: each pair of a bin and a row or column that it samples, and its weight."""
     size = (end - start if aligned else limited(end - start, 1, None)) / start.new_tensor(bins)
-    if lines == 0 or not (end - start).isfinite():
+    if lines == 0 or not is_finite(end - start):
         samples = 0
     elif samples <= 0:
         samples = int(size.detach().clamp(0, MAX_SAMPLES).ceil())
@@ -104,5 +104,5 @@ def _weighted(
     """The bins' sums along an axis. A pixel of weight 0 adds nothing, even if it is not finite."""
     values = pixels.movedim(axis, 0).index_select(0, line_of).to(weights.dtype)
     weights = weights[:, None, None]
-    terms = weights * torch.where((weights != 0) | values.isfinite(), values, 0)
+    terms = weights * torch.where((weights != 0) | is_finite(values), values, 0)
     return terms.new_zeros(bins, *terms.shape[1:]).index_add(0, bin_of, terms).movedim(0, axis)

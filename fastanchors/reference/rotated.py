@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from ._tensors import limited
+from ._tensors import is_finite, limited
 from .iou import over_area
 
 Point: TypeAlias = tuple[Tensor, Tensor]
@@ -46,8 +46,8 @@ def direction(angle: Tensor, rotation: str) -> Point:
 def is_solid(boxes: Tensor) -> Tensor:
     """Which of ``[..., 5]`` are finite, not empty and small enough to square."""
     width, height = boxes[..., 2], boxes[..., 3]
-    sized = (width > 0) & (width * height > 0) & ((width + height) * (width + height)).isfinite()
-    return sized & boxes.isfinite().all(-1)
+    sized = (width > 0) & (width * height > 0) & is_finite((width + height) * (width + height))
+    return sized & is_finite(boxes).all(-1)
 
 
 def paired_rotated(first: Tensor, second: Tensor, overlap: str, rotation: str) -> Tensor:
@@ -71,7 +71,8 @@ def _prepared(boxes: Tensor, rotation: str) -> tuple[_Box, Tensor]:
 
 def _corrected(formula: Tensor, value: Tensor) -> Tensor:
     """A value that differs from the formula's only by rounding, with the formula's derivatives."""
-    return value.detach() + (formula - formula.detach()).nan_to_num(0, 0, 0)
+    zero = formula - formula.detach()
+    return value.detach() + zero.where(is_finite(zero), 0)
 
 
 def _shared_area(own: _Box, other: _Box) -> Tensor:

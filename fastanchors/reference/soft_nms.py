@@ -6,7 +6,7 @@ from torch import Tensor
 from .._arguments import working_dtype
 from .._overlap import Overlap, Rotation
 from ..endings import Decay
-from ._tensors import above, padded, ranked
+from ._tensors import above, is_finite, padded, ranked
 from .box_iou import paired_overlap
 
 
@@ -36,7 +36,7 @@ def soft_nms(
     waiting = ranked(scores.detach(), passing(scores))
     if top_k is not None:
         waiting = waiting[: min(top_k, len(waiting))]
-    waiting = waiting[boxes[waiting].isfinite().all(-1)].sort().values
+    waiting = waiting[is_finite(boxes[waiting]).all(-1)].sort().values
     current = scores[waiting]
     picks, decayed = [waiting[:0]], [current[:0]]
     while len(waiting) and len(picks) - 1 != max_output:

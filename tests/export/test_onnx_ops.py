@@ -10,7 +10,6 @@ import fastanchors as fa
 from fastanchors import AnchorGrid, BoxCoding
 
 from ..support import masks, rotated, runtimes, scenes
-from ..support.parity import assert_close
 from ..support.runtimes import check, free
 
 pytestmark = runtimes.QUIET
@@ -91,18 +90,21 @@ def test_rotated_overlaps():
 
 
 @pytest.mark.slow
-def test_fixed_sizes_in_openvino_with_the_documented_setting():
+def test_fixed_sizes():
+    """OpenVINO fuses more steps when it knows their shapes."""
+
     def program(turned, boxes, small):
         return (
             fa.box_iou(turned, turned[:9], rotation="cw_degrees"),
             fa.paste_masks(small, boxes, (57, 40), rule="torchvision"),
+            fa.match_anchors(turned, turned[:9], 0.5, rotation="cw_degrees"),
+            fa.assign_levels(boxes * 20),
         )
 
     rng = scenes.seeded(0)
     turned = rotated.turned(rng, BATCHES[0][0][0], "cw_degrees")
     inputs = turned, masks.boxes_around(rng, 5, (57, 40)), scenes.scores(rng, 5, 10, 12)
-    run = runtimes.load(runtimes.export(program, inputs), "openvino", SNIPPETS_MODE="DISABLE")
-    assert_close(run(*inputs), program(*inputs), runtimes.TOLERANCE)
+    check(program, inputs)
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ def export(function, inputs=(), dynamic=None):
     return model
 
 
-def load(model, runtime, **settings):
+def load(model, runtime):
     """A function from the inputs, in any nesting, to a flat list of the outputs."""
     package, content = needed(runtime), model.SerializeToString()
     if runtime == "onnxruntime":
@@ -72,7 +72,7 @@ def load(model, runtime, **settings):
     else:
         core = package.Core()
         options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
-        compiled = core.compile_model(core.read_model(content), "CPU", options | settings)
+        compiled = core.compile_model(core.read_model(content), "CPU", options)
 
         def run(arrays):
             read = {name for port in compiled.inputs for name in port.names}

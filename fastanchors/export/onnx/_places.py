@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..._ops._pairs import at
+from ...reference._tensors import is_number
 
 
 def in_segments(segments: Tensor, count: int, width: int | None = None) -> Tensor:
@@ -64,7 +65,7 @@ def best(values: Tensor, places: Tensor, limit: int | None = None) -> Tensor:
 
 def ranked(values: Tensor, among: Tensor, limit: int | None = None) -> Tensor:
     """The best columns of ``values`` ``[N, P]`` where ``among`` holds and they are no NaN."""
-    rows, columns = (among & ~values.isnan()).nonzero().unbind(1)
+    rows, columns = (among & is_number(values)).nonzero().unbind(1)
     places = best(values[rows, columns], in_segments(rows, values.shape[0]), limit)
     return take(columns, places, -1)
 

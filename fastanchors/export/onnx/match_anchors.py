@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..._arguments import working_dtype
 from ..._marks import BACKGROUND, IGNORED
+from ...reference._tensors import is_finite
 from ...reference.box_iou import paired_overlap
 from ...reference.match_anchors import is_present
 
@@ -25,7 +26,7 @@ def match_anchors(
         torch.constant_pad_nd(rows.to(dtype), (0, 0, 0, 1), torch.nan) for rows in (anchors, boxes)
     ]
     solid = is_present(boxes, plus_one, rotation)
-    present = anchors.isfinite().all(-1)[..., None] & solid[..., None, :]
+    present = is_finite(anchors).all(-1)[..., None] & solid[..., None, :]
     pairs = anchors[..., None, :], boxes[..., None, :, :]
     ious = paired_overlap(*pairs, "iou", rotation, plus_one).where(present, -1)
     best_ious, best_boxes = ious.amax(-1), _first(ious == ious.amax(-1, keepdim=True), -1)

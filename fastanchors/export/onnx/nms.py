@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..._arguments import working_dtype
 from ..._ops._pairs import at
-from ...reference._tensors import above
+from ...reference._tensors import above, is_finite, is_number
 from ...reference.box_iou import paired_overlap
 from ...reference.iou import areas, sides
 from ...thresholds import just_above
@@ -65,7 +65,7 @@ def nms_padded(
     boxes, scores = boxes.to(dtype), scores.to(dtype)
     chosen = _places.ranked(scores, above(scores, score_threshold), top_k)
     boxes = at(boxes, chosen, 0)
-    members = ((chosen >= 0) & boxes.isfinite().all(2))[:, None]
+    members = ((chosen >= 0) & is_finite(boxes).all(2))[:, None]
     if idxs is not None:
         ids = group_ids(idxs, chosen)
         names = torch.cat([ids.flatten(), ids.new_zeros(1)]).unique()
@@ -79,7 +79,8 @@ def group_ids(idxs: Tensor, chosen: Tensor) -> Tensor:
     """In dtypes that the runtimes compare. NaN names a group like any other number."""
     if not idxs.is_floating_point():
         return at(idxs.long(), chosen, 0)
-    return at(idxs.to(working_dtype(idxs)).where(~idxs.isnan(), torch.inf), chosen, 0)
+    ids = idxs.to(working_dtype(idxs))
+    return at(ids.where(is_number(ids), torch.inf), chosen, 0)
 
 
 def suppress(
@@ -121,7 +122,7 @@ def _by_operator(
 ) -> Tensor:
     """The operator sees ranks for scores, so the order of equals is ours."""
     # The operator would mend an inverted box. Ours overlaps nothing, like a box of zeros.
-    solid = (sides(boxes, plus_one) > 0).all(2) & areas(boxes, plus_one).isfinite()
+    solid = (sides(boxes, plus_one) > 0).all(2) & is_finite(areas(boxes, plus_one))
     boxes = torch.where(solid[..., None], boxes + boxes.new_tensor([0, 0, plus_one, plus_one]), 0)
     count = as_tensor([boxes.shape[1]])
     ranks = (count - torch.arange(boxes.shape[1], device=count.device)).to(boxes)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..._arguments import working_dtype
 from ...levels import LevelRule
-from ...reference._tensors import in_frames
+from ...reference._tensors import in_frames, is_finite
 from ...reference.iou import sides
 from ...reference.roi_align import assigned
 from ._places import is_zero
@@ -39,7 +39,7 @@ def roi_align(
         levels = assigned(lists, rule, strides)
     if images is None:
         images = torch.arange(lists.shape[0], device=boxes.device)[:, None].expand(lists.shape[:2])
-    real = lists.flatten(2).isfinite().all(2)
+    real = is_finite(lists.flatten(2)).all(2)
     if counts is not None:
         real = real & (torch.arange(lists.shape[1], device=boxes.device) < counts[:, None])
     tubes, images, levels = lists.flatten(0, 1), images.flatten(), levels.flatten()

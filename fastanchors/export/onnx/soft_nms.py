@@ -6,7 +6,7 @@ from torch import Tensor
 from ..._arguments import working_dtype
 from ..._ops._pairs import at
 from ...endings import Decay
-from ...reference._tensors import above
+from ...reference._tensors import above, is_finite
 from ...reference.soft_nms import weights
 from . import _loop, _places
 from .nms import Rule, group_ids
@@ -47,7 +47,7 @@ def soft_nms_padded(
     rotation: str | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     def passing(values: Tensor) -> Tensor:
-        return above(values, score_threshold) & (values >= 0) & ~values.isnan()
+        return above(values, score_threshold) & (values >= 0)
 
     def decay(values: Tensor, overlaps: Tensor) -> Tensor:
         values = values * weights(overlaps, method, sigma, iou_threshold)
@@ -59,7 +59,7 @@ def soft_nms_padded(
     # Equal scores go to the lower index, whatever they were at first.
     chosen = at(chosen, _places.ranked(-chosen.to(dtype), chosen >= 0), -1)
     boxes = at(boxes, chosen, 0)
-    scores = at(scores, chosen, -1).where(boxes.isfinite().all(2), -1)
+    scores = at(scores, chosen, -1).where(is_finite(boxes).all(2), -1)
     groups = torch.zeros_like(chosen) if idxs is None else group_ids(idxs, chosen)
     overlaps = Rule(None, plus_one, overlap, rotation).overlaps
     turns, values = _loop.picks(boxes, scores, groups, max_output, overlaps, decay)
