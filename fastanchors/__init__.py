@@ -31,7 +31,7 @@ from .thresholds import just_above, just_below
 
 _register_export_rules()
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BACKGROUND",
