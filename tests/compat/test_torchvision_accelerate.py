@@ -92,6 +92,7 @@ def test_follows_modes_and_dtypes(name):
 
 
 @families
+@pytest.mark.slow
 def test_compiles(name):
     model = accelerate(detectors.build(name))
     with torch.no_grad():

@@ -69,6 +69,7 @@ def test_compiles_as_one_graph(name):
         assert_same_detections(compiled(images), stock(images))
 
 
+@pytest.mark.slow
 def test_a_compiled_model_sees_a_later_customisation():
     stock, model = pair("retinanet")
     compiled = torch.compile(model, backend="eager")

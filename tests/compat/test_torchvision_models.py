@@ -164,6 +164,7 @@ def test_an_empty_image_with_leftover_labels(labels):
 
 
 @pytest.mark.parametrize("name", detectors.PUBLISHED)
+@pytest.mark.slow
 def test_detections_of_published_architectures(name):
     compare_full_scene(*pair(name), detectors.images())
 

@@ -268,6 +268,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_train_and_its_checkpoints(tmp_path):
     ours, stock = pair("yolo11n-seg")
     options = {**TRAIN, "data": dataset(tmp_path / "data", stock), "project": tmp_path}

@@ -127,6 +127,7 @@ print(type(torch.load(sys.argv[1], weights_only=False)["model"]).__name__)
 """
 
 
+@pytest.mark.slow
 def test_train_follows_the_stock_loss_curve(tmp_path):
     def curve(model):
         losses = []

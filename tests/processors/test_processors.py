@@ -55,6 +55,7 @@ def digests(*target):
     return dict(line.rsplit(" ", 1) for line in output.splitlines())
 
 
+@pytest.mark.slow
 def test_neon_gives_the_bits_of_x86():
     compiler = tool("aarch64-linux-gnu-g++", "g++-aarch64-linux-gnu")
     neon = digests("aarch64", "neon", compiler, tool("qemu-aarch64", "qemu-user"))
@@ -79,6 +80,7 @@ def test_greedy_nms_assumes_nothing_about_the_overlap():
 
 
 @pytest.mark.parametrize(("cpu", "expected"), [("Nehalem", "baseline"), ("Haswell", "avx2")])
+@pytest.mark.slow
 def test_an_older_processor_gets_kernels_that_it_can_run(cpu, expected, tmp_path):
     """QEMU ends the process at an instruction that the model lacks."""
     calls = [valid_call(scenes.seeded(seed), op) for op in raw.op_names() for seed in range(30)]
