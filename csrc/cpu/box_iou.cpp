@@ -83,6 +83,9 @@ class Comparer {
   // Returns how many overlaps it computed.
   int64_t fill(const Tile& tile, const Range columns) {
     a_.read(tile.image, tile.first, tile.rows);
+    if constexpr (!kRotated) {
+      if (2 * params_.columns <= lanes) return fill_narrow(tile);
+    }
     read_columns(tile.image, columns);
     const int64_t stride = params_.columns, width = columns.size();
     Real* const corner =
@@ -116,6 +119,23 @@ class Comparer {
     Real spare[lanes];
     store(spare, values);
     std::copy(spare, spare + (end - out), out);
+  }
+
+  // So few columns would leave most lanes idle, so here the rows lie in vectors.
+  int64_t fill_narrow(const Tile& tile) {
+    const int64_t columns = params_.columns;
+    b_.read(tile.image, 0, columns);
+    Real* const out = params_.out + (tile.image * params_.rows + tile.first) * columns;
+    const Overlap geometry = this->geometry();
+    for_each_vector<Real>(tile.rows, [&](int64_t first, auto lane) FA_BODY {
+      for (int64_t column = 0; column < columns; ++column) {
+        const V values =
+            geometry.template overlap<V>(a_.in_lanes(lane), splat_frames_of(b_[column]));
+        if (columns == 1) return put(out + first, out + tile.rows, values);
+        for (int i = 0; i < lanes; ++i) out[lane(i) * columns + column] = values[i];
+      }
+    });
+    return tile.rows * columns;
   }
 
   void read_columns(int64_t image, const Range columns) {

@@ -37,6 +37,15 @@ def test_every_scene(device, choice):
 
 
 @pytest.mark.parametrize("choice", rotated.UPRIGHT, ids=rotated.name_of)
+@pytest.mark.parametrize("frames", [1, 2])
+def test_many_rows_with_few_columns(device, choice, frames):
+    """Up to half a vector of columns, the CPU puts the rows in its vectors."""
+    for columns in (1, 2, 3, 4, 5, 8, 9):
+        a, b = two_sets(columns, 2 * 523, columns, choice, scenes.broken, frames)
+        check_exactly(device, "box_iou", a.view(2, 523, -1), b, frames=frames, **choice)
+
+
+@pytest.mark.parametrize("choice", rotated.UPRIGHT, ids=rotated.name_of)
 def test_tubes_and_plus_one(device, choice):
     for scene in (scenes.clustered, scenes.subpixel, scenes.broken):
         a, b = two_sets(1, 20, 19, choice, scene, frames=3)
