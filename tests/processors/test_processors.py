@@ -71,6 +71,7 @@ def test_neon_gives_the_bits_of_x86():
     assert min(map(len, results.values())) > 0.8 * SEEDS
 
 
+@pytest.mark.slow
 def test_greedy_nms_assumes_nothing_about_the_overlap():
     output = output_of([HERE / "other_overlap.cpp"], "x86_64", "baseline", "g++")
     rows = [line.split(",") for line in output.splitlines()]
