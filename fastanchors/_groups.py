@@ -1,7 +1,18 @@
-"""Each row's place within its group, for results that are laid out or capped by group."""
+"""Each row's group and its place in it, for results that are laid out or capped by group."""
+
+import itertools
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+
+def level_numbers(anchors: Tensor, level_sizes: Sequence[int]) -> Tensor:
+    """The level of each of the numbers ``anchors``, which count through all levels."""
+    levels = torch.zeros_like(anchors)
+    for end in itertools.accumulate(level_sizes[:-1]):
+        levels = levels + (anchors >= end)
+    return levels
 
 
 def places_in_groups(ids: Tensor, onnx_groups: int | None = None) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _arguments
 from .. import _registration as register
-from .._groups import places_in_groups
+from .._groups import level_numbers, places_in_groups
 from .._library import ops
 from ..coding import BoxCoding, coding_among
 from ..endings import Ending, SoftNMS, steps_of
@@ -62,7 +62,7 @@ def detections(
     if given["nms_per"] == "class":
         groups = found.labels.gather(1, order)
     elif given["nms_per"] == "level":
-        groups = _level_numbers(indices, levels)
+        groups = level_numbers(indices, [math.prod(shape) for shape in levels])
     boxes = found.boxes.detach().gather(1, order.unsqueeze(2).expand_as(found.boxes))
     for_onnx = not plain and torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
     onnx_groups: Any = torch.sym_max(classes, len(levels)) if for_onnx else None
@@ -133,14 +133,6 @@ def _factor_rows(factors: list[Tensor], levels: list[tuple[int, ...]], like: Ten
                 f"factors must be on {like.device} like the other inputs, got {level.device}"
             )
     return torch.cat([as_rows(x.to(like.dtype), x.shape[1])[..., 0] for x in factors], 1)
-
-
-def _level_numbers(indices: Tensor, levels: list[tuple[int, ...]]) -> Tensor:
-    numbers, end = torch.zeros_like(indices), 0
-    for shape in levels[:-1]:
-        end += math.prod(shape)
-        numbers = numbers + (indices >= end)
-    return numbers
 
 
 def _scores(classes: Tensor, factors: Tensor, given: dict[str, Any]) -> Tensor:

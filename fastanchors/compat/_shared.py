@@ -17,6 +17,13 @@ def floating(boxes: Tensor) -> Tensor:
     return boxes if boxes.is_floating_point() else boxes.to(torch.float32)
 
 
+def matched(values: Tensor, best: Tensor) -> Tensor:
+    """Each anchor's row of the boxes' ``values``, or zeros for an image without boxes."""
+    if len(values) == 0:
+        return values.new_zeros(len(best), *values.shape[1:])
+    return values.index_select(0, best)
+
+
 def require_classes(labels: Tensor, scores: Tensor) -> None:
     """An assigner would take such a label for padding. The check does not wait for a GPU."""
     classes = scores.shape[-1]

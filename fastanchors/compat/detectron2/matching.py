@@ -22,10 +22,3 @@ def match(matcher: Matcher, anchors: Tensor, boxes: Tensor) -> tuple[Tensor, Ten
         forced, _ = match_anchors(anchors, boxes, 1, force="low_quality", rotation=rotation)
         labels.masked_fill_(forced >= 0, 1)
     return best.clamp_(min=0), labels
-
-
-def matched(values: Tensor, best: Tensor) -> Tensor:
-    """Each anchor's row of the boxes' ``values``, or zeros for an image without boxes."""
-    if len(values) == 0:
-        return values.new_zeros(len(best), *values.shape[1:])
-    return values.index_select(0, best)

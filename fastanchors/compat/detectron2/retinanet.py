@@ -9,10 +9,10 @@ from torch import Tensor
 from fastanchors import detections
 from fastanchors._takeover import Accelerated, Part, functions, own
 
-from .._shared import output_limit
+from .._shared import matched, output_limit
 from . import needs, results
 from .conventions import coding_of, grid_of
-from .matching import match, matched
+from .matching import match
 
 _DETECTIONS = Part(
     "anchors, decoding and NMS",

@@ -14,10 +14,10 @@ from fastanchors import AnchorGrid, just_above, proposals
 from fastanchors._arguments import working_dtype
 from fastanchors._takeover import Accelerated, Part, functions, is_original, own, setting
 
-from .._shared import output_limit
+from .._shared import matched, output_limit
 from . import needs, results
 from .conventions import coding_of, grid_of
-from .matching import match, matched
+from .matching import match
 
 _PROPOSALS = Part(
     "decoding and NMS",

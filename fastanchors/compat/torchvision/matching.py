@@ -20,13 +20,6 @@ def match(matcher: Matcher, anchors: Tensor, boxes: Tensor) -> Tensor:
     return match_anchors(anchors.detach(), floating(boxes).detach(), high, low, force=force)[0]
 
 
-def matched(values: Tensor, matches: Tensor) -> Tensor:
-    """Each anchor's row of the boxes' ``values``. An unmatched anchor's row means nothing."""
-    if len(values) == 0:
-        return values.new_zeros(len(matches), *values.shape[1:])
-    return values.index_select(0, matches.clamp(min=0))
-
-
 def sampler_labels(labels: Tensor, matches: Tensor) -> Tensor:
     """Marks each anchor's label as the samplers expect: 0 for background, -1 for ignored."""
     return labels.masked_fill(matches == BACKGROUND, 0).masked_fill_(matches == IGNORED, -1)

@@ -13,11 +13,11 @@ from fastanchors import AnchorGrid, BoxCoding, Detections, detections, encode_bo
 from fastanchors._arguments import working_dtype
 from fastanchors._takeover import Accelerated, Part, functions, is_original, own, setting
 
-from .._shared import fixed_limit, floating, output_limit
+from .._shared import fixed_limit, floating, matched, output_limit
 from . import needs, whole
 from .anchors import check_head, corner_anchors, for_detection
 from .coder import coding_of
-from .matching import match, matched, require_finite, sampler_labels
+from .matching import match, require_finite, sampler_labels
 
 _MIN_DETECTION_SIZE = 0.01
 _DECODED = BoxCoding.decoded()
@@ -132,7 +132,7 @@ class AcceleratedRPN(Accelerated, RegionProposalNetwork):
         for own_anchors, target in zip(anchors, targets):
             matches = match(self.proposal_matcher, own_anchors, target["boxes"])
             labels.append(sampler_labels(torch.ones_like(matches, dtype=torch.float32), matches))
-            objects.append(matched(target["boxes"], matches))
+            objects.append(matched(target["boxes"], matches.clamp(min=0)))
         return labels, objects
 
     def _from_maps(
@@ -213,7 +213,7 @@ class AcceleratedRoIHeads(Accelerated, RoIHeads):
             matches = match(self.proposal_matcher, regions, boxes)
             indices.append(matches.clamp(min=0))
             # The labels of an image without boxes may have any shape.
-            own_labels = matched(classes, matches) if boxes.numel() else matches
+            own_labels = matched(classes, indices[-1]) if boxes.numel() else matches
             labels.append(sampler_labels(own_labels.long(), matches))
         return indices, labels
 

@@ -19,7 +19,7 @@ from fastanchors._takeover import (
     take_over,
 )
 
-from .._shared import MAX_PICKS, require_classes
+from .._shared import MAX_PICKS, has_kernels, require_classes
 from .needs import known_release
 
 _METHODS = (
@@ -64,7 +64,7 @@ class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
         **extra: Any,
     ) -> tuple[Tensor, ...]:
         head = pd_scores, pd_bboxes, anc_points
-        if extra or not ((pd_scores.is_cpu or pd_scores.is_cuda) and self.takes(self.parts[0])):
+        if extra or not (has_kernels(pd_scores) and self.takes(self.parts[0])):
             return super()._forward(*head, gt_labels, gt_bboxes, mask_gt, **extra)
         labels = gt_labels[..., 0].long()
         present = labels.where(mask_gt[..., 0].bool(), -1)

@@ -20,6 +20,7 @@ from fastanchors import AnchorGrid, BoxCoding, Detections, detections, grid_anch
 from fastanchors.engine import count_list
 
 from .. import _yolo
+from .._shared import has_kernels
 
 
 class Layout(NamedTuple):
@@ -60,7 +61,7 @@ def is_plain_inference(model: Any, images: Any, profile: bool, embed: Any) -> bo
         return False
     if torch.compiler.is_compiling():  # the compiler fuses the stock steps, and exports them
         return False
-    return isinstance(images, Tensor) and (images.is_cpu or images.is_cuda)
+    return isinstance(images, Tensor) and has_kernels(images)
 
 
 def run(model: Any, images: Tensor, *, join: bool = True) -> Any:

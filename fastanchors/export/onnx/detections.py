@@ -1,12 +1,12 @@
 """The fused call: the reference's steps, on a whole batch's candidates at once."""
 
-import itertools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from ..._arguments import Size
+from ..._groups import level_numbers
 from ..._ops._pairs import at
 from ...coding import BoxCoding
 from ...engine import Activation, Scope
@@ -104,10 +104,7 @@ def _groups(head: Head, anchors: Tensor, labels: Tensor, scope: Scope) -> tuple[
     """Each candidate's class or level, and how many there are."""
     if scope == "class":
         return labels, head.values.shape[2]
-    levels = torch.zeros_like(anchors)
-    for end in itertools.accumulate(head.level_sizes[:-1]):
-        levels = levels + (anchors >= end)
-    return levels, len(head.level_sizes)
+    return level_numbers(anchors, head.level_sizes), len(head.level_sizes)
 
 
 def _decoded(head: Head, indices: Tensor, labels: Tensor) -> Tensor:
