@@ -1,6 +1,6 @@
 """What torch needs to know of an op besides its kernels: its results' shapes and derivatives.
 
-An op with floating results has a private twin without a derivative, which is quicker to call. A
+Most ops that have a derivative also have a private twin without one, which is quicker to call. A
 function takes the twin when :func:`is_plain` says that nothing could tell the difference.
 """
 

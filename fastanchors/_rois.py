@@ -16,7 +16,7 @@ def roi_rows(found: Detections) -> tuple[Tensor, Tensor]:
     return torch.cat([images.unsqueeze(1), boxes], 1), found.scores.flatten().index_select(0, rows)
 
 
-def joined_rows(boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def joined_boxes(boxes: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Each image's boxes as one table, and each row's image, with no copy from the host."""
     images = [
         torch.full((rows.shape[0],), image, dtype=torch.int32, device=rows.device)

@@ -294,10 +294,8 @@ class ProposalLayer(nn.Module):
             Rois ``[R, 1 + 4 * T]``, the image's number first, and scores ``[R, 1]``; image after
             image, best first.
         """
-        objectness, shifts = (
-            as_tensor(as_array(scores, "scores")),
-            as_tensor(as_array(deltas, "deltas")),
-        )
+        objectness = as_tensor(as_array(scores, "scores"))
+        shifts = as_tensor(as_array(deltas, "deltas"))
         info = as_tensor(as_array(im_info, "im_info")).to(objectness.device)
         if info.dim() != 2 or info.shape[1] != 3:
             raise ValueError(

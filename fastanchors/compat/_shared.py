@@ -1,4 +1,4 @@
-"""What several drop-ins share."""
+"""What several drop-ins and frameworks share."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -250,10 +250,8 @@ def match(
     if len(truths) == 0:
         loc_t[idx], conf_t[idx] = 0, 0
         return
-    truths, corners = (
-        _multibox.finite(box_rows(truths, "truths"), "truths"),
-        point_form(priors.detach()),
-    )
+    truths = _multibox.finite(box_rows(truths, "truths"), "truths")
+    corners = point_form(priors.detach())
     objects = truths.detach() if truths.requires_grad else truths
     matches, _ = fastanchors.match_anchors(corners, objects, threshold, force="best_anchor")
     # Background priors are encoded too, against the truth that they would have without a threshold.

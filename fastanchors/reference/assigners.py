@@ -132,10 +132,8 @@ def match_atss(
 
     def one_image(boxes: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
         points, ious = _centers(anchors), _ious(anchors, boxes)
-        nearness, inside = (
-            -_squared_distances(points, _centers(boxes)),
-            _inside(points, boxes, 0.01),
-        )
+        nearness = -_squared_distances(points, _centers(boxes))
+        inside = _inside(points, boxes, 0.01)
         levels = torch.arange(len(anchors), device=anchors.device).split(list(level_sizes))
         usable, picked = _finite(anchors), torch.zeros_like(inside)
         for box in _solid(boxes).nonzero()[:, 0]:
@@ -246,10 +244,8 @@ def _inside(points: Tensor, zones: Tensor, margin: float) -> Tensor:
 
 
 def _inside_rotated(points: Tensor, boxes: Tensor, min_size: float, rotation: str) -> Tensor:
-    (x, y), (cos, sin) = (
-        (points[:, None] - boxes[:, :2]).unbind(-1),
-        direction(boxes[:, 4], rotation),
-    )
+    x, y = (points[:, None] - boxes[:, :2]).unbind(-1)
+    cos, sin = direction(boxes[:, 4], rotation)
     steps = torch.stack([x * cos + y * sin, y * cos - x * sin], -1)
     return (steps.abs() <= 0.5 * boxes[:, 2:4].clamp(min=min_size)).all(-1)
 

@@ -67,6 +67,7 @@ def suppression(caller: ModuleType, *more: str) -> tuple[Need, ...]:
 def rotated_suppression(caller: ModuleType, *more: str) -> tuple[Need, ...]:
     """The same for rotated boxes, which are clipped first."""
     clipping = "RotatedBoxes.clip", "RotatedBoxes.normalize_angles"
-    return functions(caller, "batched_nms_rotated", *clipping, *more), functions(
-        _NMS, "nms_rotated"
+    return (
+        functions(caller, "batched_nms_rotated", *clipping, *more),
+        functions(_NMS, "nms_rotated"),
     )

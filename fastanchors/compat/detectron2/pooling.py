@@ -8,7 +8,7 @@ from detectron2.structures import Boxes
 from torch import Tensor
 
 from fastanchors import LevelRule
-from fastanchors._rois import joined_rows
+from fastanchors._rois import joined_boxes
 from fastanchors._takeover import Accelerated, Part, functions, own
 
 from .._pooling import aligning, pool
@@ -34,7 +34,7 @@ class AcceleratedROIPooler(Accelerated, poolers.ROIPooler):
         if not self.takes(_POOLING) or not self._is_usual(x, box_lists):
             return super().forward(x, box_lists)
         rule = LevelRule.detectron2(self.canonical_box_size, self.canonical_level)
-        return pool(self.level_poolers, x, *joined_rows([b.tensor for b in box_lists]), rule)
+        return pool(self.level_poolers, x, *joined_boxes([b.tensor for b in box_lists]), rule)
 
     def _is_usual(self, x: list[Tensor], box_lists: list[Boxes]) -> bool:
         """Any other call is left to detectron2, which also has the messages for wrong ones."""

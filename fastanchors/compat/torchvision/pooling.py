@@ -9,7 +9,7 @@ from torchvision.ops import boxes as box_ops
 from torchvision.ops import poolers
 
 from fastanchors import LevelRule, roi_align
-from fastanchors._rois import joined_rows
+from fastanchors._rois import joined_boxes
 from fastanchors._takeover import Accelerated, Part, functions, member, own
 
 from .._shared import floating
@@ -44,7 +44,7 @@ class AcceleratedMultiScaleRoIAlign(Accelerated, poolers.MultiScaleRoIAlign):
     ) -> Tensor:
         if not self.takes(POOLING) or any([level.is_quantized for level in x.values()]):
             return super().forward(x, boxes, image_shapes)
-        rows, images = joined_rows(boxes)
+        rows, images = joined_boxes(boxes)
         return self._pool(x, rows, image_shapes, images=images)
 
     def pool_padded(

@@ -76,9 +76,8 @@ class AcceleratedRCNN(Accelerated, GeneralizedRCNN):
             return super().forward(images, targets)
         batch, features, found = self._boxes(images)
         counts = found.counts.tolist()
-        if (
-            not torch.compiler.is_compiling()
-        ):  # the wait is over, so the mask head need not see the padding
+        if not torch.compiler.is_compiling():
+            # The wait is over, so the mask head need not see the padding.
             most = max(counts)
             found = Detections(*[field[:, :most] for field in found[:4]], found.counts)  # type: ignore[call-arg]
         results = self._finish(images, batch, features, found)

@@ -12,7 +12,7 @@ def topk_per_level(scores: list[Tensor], k: int) -> tuple[Tensor, Tensor]:
     all_values, all_indices, first_anchor = [], [], 0
     for level in scores:
         rows = level.movedim(1, -1).flatten(1).to(working_dtype(*scores))
-        images, anchors = (is_number(rows)).nonzero().unbind(1)
+        images, anchors = is_number(rows).nonzero().unbind(1)
         values = rows[images, anchors]
         places = _places.best(values, _places.in_segments(images, rows.shape[0]), k)
         places = _places.gapless(places, torch.sym_min(k, rows.shape[1]))
