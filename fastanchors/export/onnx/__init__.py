@@ -15,6 +15,7 @@ from ... import reference
 from ..._ops.ssd_priors import on_the_grid_op
 from ..._registration import Function
 from . import _calls
+from ._comparisons import OnlyLess
 from .box_iou import box_iou
 from .detections import detections
 from .masks import prototype_masks
@@ -64,4 +65,9 @@ def form_of(op: Any, given: dict[str, Any]) -> Function:
     if name not in FORMS:
         _calls.refuse(name, "it has no form in standard operators")
     _calls.check(op, given)
-    return lambda: FORMS[name](**_calls.for_form(op, FORMS[name], given))
+
+    def form() -> Any:
+        with OnlyLess():
+            return FORMS[name](**_calls.for_form(op, FORMS[name], given))
+
+    return form

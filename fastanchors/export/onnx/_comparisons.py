@@ -1,0 +1,26 @@
+"""With AVX-512, OpenVINO 2026.5 finds NaN greater than anything. It has "less" right."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+aten = torch.ops.aten
+
+_MIRRORED = {aten.gt: torch.lt, aten.ge: torch.le}
+
+
+class OnlyLess(TorchDispatchMode):
+    """Turns each ``a > b`` on floating values into ``b < a``, and ``>=`` likewise."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        mirrored = _MIRRORED.get(getattr(op, "overloadpacket", None))
+        if mirrored is None or not args[0].is_floating_point():
+            return op(*args, **kwargs or {})
+        larger, smaller = args
+        if not isinstance(smaller, Tensor):
+            smaller = larger.new_full((), smaller)
+        return mirrored(smaller, larger)
