@@ -140,7 +140,7 @@ def test_a_tree_takes_over(check, choice, greedy):
 @pytest.mark.parametrize("choice", rotated.CHOICES[1:], ids=rotated.name_of)
 def test_groups_by_cudas_index(check, choice):
     boxes, scores = detected(7, 19_000, choice)
-    options = {"idxs": torch.arange(19_000) % 2, "max_output": 1500}
+    options = {"idxs": torch.arange(19_000) % 2, "max_output": 2500}  # all in one round
     check(boxes, scores, 0.1, cuda=["index of several levels"], **options, **choice)
 
 
