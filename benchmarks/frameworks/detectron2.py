@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -51,6 +52,9 @@ def _package() -> Any:
     package = sys.modules["detectron2"] = importlib.util.module_from_spec(spec)
     sys.modules["detectron2._C"] = ModuleType("detectron2._C")
     spec.loader.exec_module(package)
+    # It scripts a few small functions on import, and torch 2.16 has no TorchScript.
+    with mock.patch.object(torch.jit, "script", lambda function: function, create=True):
+        importlib.import_module("detectron2.modeling")
     return package
 
 
