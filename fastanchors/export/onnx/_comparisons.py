@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
 
-_MIRRORED = {aten.gt: torch.lt, aten.ge: torch.le}
+_MIRRORED: dict[Any, Any] = {aten.gt: torch.lt, aten.ge: torch.le}
 
 
 class OnlyLess(TorchDispatchMode):
