@@ -133,6 +133,14 @@ def derivative(op: Any) -> Callable[[Function], Function]:
     return register
 
 
+def as_last_derivative(op: Any, of: Any) -> None:
+    """For the kernel of a first derivative. Higher ones come from the forward op's formula."""
+
+    @derivative(op)
+    def refuse(run: Function, **_: Any) -> None:
+        raise RuntimeError(f"{op.name()} has no derivative; differentiate {of.name()}")
+
+
 def _savable(value: Any) -> Any:
     """Autograd refuses to save a tensor that was made under ``inference_mode``."""
     if isinstance(value, list) and value and isinstance(value[0], Tensor):

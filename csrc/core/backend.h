@@ -8,6 +8,7 @@
 #define FA_KERNELS(X)                                          \
   X(assign_levels, AssignLevelsParams)                         \
   X(box_iou, BoxIouParams)                                     \
+  X(box_iou_backward, BoxIouBackwardParams)                    \
   X(decode_boxes, CoderParams)                                 \
   X(decode_boxes_backward, CoderBackwardParams)                \
   X(decode_points, CoderParams)                                \

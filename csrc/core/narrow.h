@@ -27,10 +27,6 @@ struct Destination {
   void* data;
   DType dtype;
 
-  FA_INLINE int64_t element_bytes() const {
-    return dtype == DType::Float64 ? 8 : dtype == DType::Float32 ? 4 : 2;
-  }
-
   // Calls body(write), where write(offset, value) stores one value. A loop in `body` then asks for
   // the dtype only once.
   template <class Body>

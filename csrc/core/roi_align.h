@@ -65,6 +65,31 @@ struct SampledSide {
       line = low, here = here + (1 - past), next = next + past, ++sample;
     }
   }
+
+  // The same without a branch, for one or two samples. It visits weights of 0 too.
+  template <int Samples, class Visit>
+  FA_INLINE void for_each_tap_of_few(int32_t bin, Visit visit) const {
+    SampledSide known = *this;
+    known.samples = Samples;
+    int32_t low[Samples];
+    Real here[Samples], next[Samples];
+    for (int i = 0; i < Samples; ++i) {
+      const Real at = known.position(bin, i), within = clamp(at, 0, Real(lines - 1));
+      const Real counts = Real((at >= -1) & (at <= Real(lines)));
+      low[i] = line_at(within);
+      const Real past = within - Real(low[i]);
+      here[i] = counts * (1 - past), next[i] = counts * past;
+    }
+    if constexpr (Samples == 1) {
+      visit(low[0], here[0]), visit(low[0] + 1, next[0]);
+    } else {
+      const Real same = Real(low[1] == low[0]), adjacent = Real(low[1] == low[0] + 1);
+      visit(low[0], (here[0] + same * here[1]) / 2);
+      visit(low[0] + 1, (next[0] + (same * next[1] + adjacent * here[1])) / 2);
+      visit(low[1], (1 - same - adjacent) * here[1] / 2);
+      visit(low[1] + 1, (1 - same) * next[1] / 2);
+    }
+  }
 };
 
 // One frame's box on its map.
@@ -105,7 +130,7 @@ struct Pooling {
   FA_INLINE int64_t bins() const { return int64_t(bins_y) * bins_x; }
 
   FA_INLINE Source source(int64_t number) const {
-    const int64_t list = number / rows, row = number - list * rows;
+    const int64_t list = list_of(number), row = number - list * rows;
     const Source none{0, -1};
     if (counts.data && row >= counts.integer(counts.offset(0, list))) return none;
     const int32_t image = image_numbers.data ? index(image_numbers, list, row, images) : list;
@@ -122,7 +147,7 @@ struct Pooling {
   }
 
   FA_INLINE Region<Real> region(int64_t number, int32_t frame, int32_t level) const {
-    const int64_t list = number / rows;
+    const int64_t list = list_of(number);
     const Box<Real> box = read_box<Real>(boxes, list, number - list * rows, frame);
     const Level& map = levels[level];
     return {sampled(box.y1, box.y2, map.scale, bins_y, map.height),
@@ -130,6 +155,9 @@ struct Pooling {
   }
 
  private:
+  // Both are below 2^31, and a division of 64 bits takes several times as long.
+  FA_INLINE int64_t list_of(int64_t number) const { return uint32_t(number) / uint32_t(rows); }
+
   // The frameworks keep image numbers as floats. -1 stands for any that is not below `end`.
   static FA_INLINE int32_t index(const RowView& view, int64_t list, int64_t row, int64_t end) {
     const int64_t at = view.offset(list, row);

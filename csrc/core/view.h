@@ -17,6 +17,11 @@ enum class DType : int32_t {
   UInt8
 };
 
+// For floating dtypes.
+FA_INLINE int64_t element_bytes(DType dtype) {
+  return dtype == DType::Float64 ? 8 : dtype == DType::Float32 ? 4 : 2;
+}
+
 FA_INLINE float widen_bfloat16(uint16_t bits) { return bit_cast<float>(uint32_t(bits) << 16); }
 
 FA_INLINE float widen_float16(uint16_t bits) {

@@ -17,6 +17,13 @@ namespace {
 // The most quads in a tile's rows, and in its columns.
 constexpr int64_t kTileHeight = 512, kTileWidth = 2048;
 
+// So few columns would leave most lanes idle, so the rows of a narrow matrix lie in vectors
+// instead.
+template <class Real>
+bool is_narrow(const BoxIouParams<Real>& params) {
+  return !params.geometry.is_rotated() && 2 * params.columns <= kLanes<Real>;
+}
+
 // Some consecutive rows of an input, as quads.
 template <class Real>
 class Quads {
@@ -84,7 +91,7 @@ class Comparer {
   int64_t fill(const Tile& tile, const Range columns) {
     a_.read(tile.image, tile.first, tile.rows);
     if constexpr (!kRotated) {
-      if (2 * params_.columns <= lanes) return fill_narrow(tile);
+      if (is_narrow(params_)) return fill_narrow(tile);
     }
     read_columns(tile.image, columns);
     const int64_t stride = params_.columns, width = columns.size();
@@ -121,7 +128,6 @@ class Comparer {
     std::copy(spare, spare + (end - out), out);
   }
 
-  // So few columns would leave most lanes idle, so here the rows lie in vectors.
   int64_t fill_narrow(const Tile& tile) {
     const int64_t columns = params_.columns;
     b_.read(tile.image, 0, columns);
@@ -230,6 +236,7 @@ void compare(const BoxIouParams<Real>& params, const Overlap& geometry, Runtime&
           [own = Comparer(params, geometry)](const Tile& tile) mutable { own.fill_aligned(tile); };
     });
   }
+  runtime.count("narrow matrices", is_narrow(params));
   const double pairs = double(params.images) * double(params.rows) * double(params.columns);
   const int64_t threads = threads_for(runtime, nanoseconds_per_quad * pairs * double(quads));
   const int64_t height = std::clamp<int64_t>(divide_up(params.rows, threads), 1,

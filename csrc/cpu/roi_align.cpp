@@ -105,7 +105,7 @@ struct Forward {
   }
 
   void clear(int64_t region) const {
-    const int64_t frames = pooling.frames, bytes = pooling.bins() * params.out.element_bytes();
+    const int64_t frames = pooling.frames, bytes = pooling.bins() * element_bytes(params.out.dtype);
     char* first = params.out.template at<char>(
         (region / frames * frames * pooling.channels + region % frames) * bytes);
     if (frames == 1) return void(memset(first, 0, pooling.channels * bytes));
@@ -128,7 +128,7 @@ struct Forward {
     const int64_t values = pooling.num_boxes() * pooling.frames * pooling.bins() * pooling.channels;
     const double nanoseconds =
         0.1 * plan.products * double(pooling.channels) + 0.3 * double(values);
-    prefer_huge_pages(params.out.data, values * params.out.element_bytes());
+    prefer_huge_pages(params.out.data, values * element_bytes(params.out.dtype));
 
     const int64_t tasks = windows * blocks + int64_t(plan.blank.size());
     run_pool_tasks<Real>(runtime, nanoseconds, tasks, [&](int64_t task, auto& scratch) {

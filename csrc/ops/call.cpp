@@ -122,11 +122,9 @@ Input Call::floating(const Tensor& tensor, const char* name) {
 }
 
 void Call::explain_failure(const Shape& shape, int32_t dtype) const {
-  const int bytes = dtype == aoti_torch_dtype_uint8() || dtype == aoti_torch_dtype_bool() ? 1
-                    : dtype == aoti_torch_dtype_float32()                                 ? 4
-                                                                                          : 8;
+  const auto bytes = int64_t(aoti_torch_dtype_element_size(dtype));
   const int64_t total =
-      std::accumulate(shape.sizes, shape.sizes + shape.rank, int64_t(bytes), std::multiplies());
+      std::accumulate(shape.sizes, shape.sizes + shape.rank, bytes, std::multiplies());
   repeat_allocation(total, device_name(device_type_, device_index_));
 }
 

@@ -3,10 +3,6 @@
 namespace fastanchors {
 namespace {
 
-int64_t element_size(DType dtype) {
-  return dtype == DType::Float64 ? 8 : dtype == DType::Float32 ? 4 : 2;
-}
-
 // The level that starts at row `first`. Where a level is empty or an axis has one element, a stride
 // may be anything, so the products are left to wrap.
 MapView view_of_rows(const Input& rows, const LevelShape& shape, int64_t first) {
@@ -14,7 +10,7 @@ MapView view_of_rows(const Input& rows, const LevelShape& shape, int64_t first) 
   MapView view{rows,          rows.strides[0], int64_t(cell * uint64_t(shape.width)),
                int64_t(cell), int64_t(step),   rows.rank == 3 ? rows.strides[2] : 0};
   if (rows.data != nullptr && shape.size() > 0) {
-    view.data = rows.as<char>() + first * rows.strides[1] * element_size(rows.dtype);
+    view.data = rows.as<char>() + first * rows.strides[1] * element_bytes(rows.dtype);
   }
   return view;
 }

@@ -1,6 +1,6 @@
 """How much boxes, tubes or rotated boxes overlap."""
 
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -10,7 +10,8 @@ from .. import _registration as register
 from .._library import ops
 from .._overlap import Overlap, Rotation
 from ..reference.box_iou import paired_overlap
-from .box_iou_derivative import upright_pullback
+
+_OTHERS_IN_RUN = 64  # as in csrc/core/box_iou_backward.h
 
 
 def box_iou(
@@ -45,10 +46,12 @@ def box_iou(
         ``[P, G]``, or ``[P]`` if aligned, with N in front for a batch; float32, or float64 if an
         input is.
     """
-    settings = _overlap.arguments(overlap, rotation)
+    settings: tuple[Any, ...] = ()  # leaving out the defaults is quicker
+    if aligned or plus_one or overlap != "iou" or rotation is not None:
+        settings = (*_overlap.arguments(overlap, rotation), bool(aligned), bool(plus_one))
     a, b = _overlap.rows(a, "a", frames, rotation), _overlap.rows(b, "b", frames, rotation)
     op = ops._box_iou.default if register.is_plain(a, b) else ops.box_iou.default
-    return op(a, b, *settings, bool(aligned), bool(plus_one))
+    return op(a, b, *settings)
 
 
 @register.shapes(ops.box_iou.default, ops._box_iou.default)
@@ -61,13 +64,32 @@ def _shape(a: Tensor, b: Tensor, aligned: bool, **_: Any) -> Tensor:
 def _derivative(
     run: register.Function, a: Tensor, b: Tensor, aligned: bool, **given: Any
 ) -> Tensor:
-    if not aligned:
-        a, b = a[..., :, None, :], b[..., None, :, :]
-    formula: register.Function = partial(paired_overlap, **given)
+    def formula(a: Tensor, b: Tensor) -> Tensor:
+        pairs = (a, b) if aligned else (a[..., :, None, :], b[..., None, :, :])
+        return paired_overlap(*pairs, **given)
+
+    def pullback(grad: Tensor, wanted: Sequence[bool], a: Tensor, b: Tensor) -> list[Tensor | None]:
+        def summed(own: Tensor, of_b: bool) -> Tensor:
+            settings = given["overlap"], aligned, given["plus_one"]
+            runs = ops._box_iou_backward.default(grad, of_b, a, b, *settings)
+            return runs.sum(1 if own.dim() == 3 else (0, 1))
+
+        return [summed(a, False) if wanted[0] else None, summed(b, True) if wanted[1] else None]
+
     if given["rotation"] is not None:
         return register.with_derivative_of(formula(a, b), run())
-    pullback = partial(upright_pullback, overlap=given["overlap"], plus_one=given["plus_one"])
     return register.with_pullback(run, formula, pullback, a, b)
 
 
+@register.shapes(ops._box_iou_backward.default)
+def _backward_shape(
+    grad: Tensor, of_b: bool, a: Tensor, b: Tensor, aligned: bool, **_: Any
+) -> Tensor:
+    own, others = (b, a) if of_b else (a, b)
+    images = (a if a.dim() == 3 else b).shape[:-2] or (1,)
+    runs = 1 if aligned else (others.shape[-2] + _OTHERS_IN_RUN - 1) // _OTHERS_IN_RUN
+    return register.reals((*images, runs, *own.shape[-2:]), grad, a, b)
+
+
+register.as_last_derivative(ops._box_iou_backward.default, of=ops.box_iou.default)
 register.without_derivative(ops._box_iou.default)

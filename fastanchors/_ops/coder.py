@@ -189,9 +189,7 @@ def _register_decoder(op: Any, backward_op: Any, width: int, in_torch: register.
             shape if anchors_grad else (0,), *inputs
         )
 
-    @register.derivative(backward_op)
-    def refuse(run: register.Function, **_: Any) -> None:
-        raise RuntimeError(f"{backward_op.name()} has no derivative; differentiate {op.name()}")
+    register.as_last_derivative(backward_op, of=op)
 
 
 _register_decoder(

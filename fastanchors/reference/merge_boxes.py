@@ -68,7 +68,7 @@ def merge_boxes(
     first = claims & (claims.cumsum(1) == 1)
     numbers = torch.arange(places, device=heads.device)[:, None]
     # ONNX runtimes miscompute `sum - 1`, and `any` over no leaders.
-    leaders = torch.where(torch.sum(first, 1) > 0, torch.sum(first * numbers, 1), -1)
+    leaders = torch.where(first.sum(1) > 0, (first * numbers).sum(1), -1)
 
     members = (first if vote_threshold is None else near | own) & candidates
     image, place, member = members.nonzero().unbind(1)

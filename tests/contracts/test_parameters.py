@@ -21,6 +21,11 @@ WITHOUT_EFFECT = {
 }
 # They must agree with each other or with a shape, so changing one alone may only be refused.
 BOUND = {"anchors_per_cell", "bins", "feature_sizes", "frames", "device"}
+BOUND_IN_ONE_OP = {("_box_iou_backward", "aligned")}  # it decides the gradient's shape
+
+
+def is_bound(name, parameter):
+    return parameter.name in BOUND or (name, parameter.name) in BOUND_IN_ONE_OP
 
 
 def effect_of(name, parameter):
@@ -34,7 +39,7 @@ def effect_of(name, parameter):
             result = call()
         except ValueError:
             effect = "refusal"
-            if parameter.name in BOUND:
+            if is_bound(name, parameter):
                 break
             continue
         before = valid()
@@ -52,5 +57,5 @@ def test_each_parameter_changes_the_result_as_in_the_reference(name):
     unused = WITHOUT_EFFECT.get(name.strip("_").removesuffix("_backward"), ())
     for parameter in raw.RawCall(name, {}).op._schema.arguments:
         if parameter.name not in unused:
-            expected = ["result", "refusal"] if parameter.name in BOUND else ["result"]
+            expected = ["result", "refusal"] if is_bound(name, parameter) else ["result"]
             assert effect_of(name, parameter) in expected, parameter.name

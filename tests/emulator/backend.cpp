@@ -2,6 +2,7 @@
 #include "core/assign_levels.h"
 #include "core/assigners.h"
 #include "core/box_iou.h"
+#include "core/box_iou_backward.h"
 #include "core/coder_backward.h"
 #include "core/detections.h"
 #include "core/grid_anchors.h"

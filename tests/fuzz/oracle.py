@@ -9,13 +9,15 @@ from fastanchors._arguments import FORM_COLUMNS
 from fastanchors.angles import ANGLE_NAMES
 from fastanchors.coding import CODING_NAMES, coding_among
 
-from .ops import roi_align
+from .ops import box_iou, roi_align
 
 
 def answer(call):
     name, given = call.name.lstrip("_").removesuffix(".pairs"), dict(call.arguments)
     if name.startswith("roi_align"):
         return roi_align.answer(call)
+    if name == "box_iou_backward":
+        return box_iou.gradient(**given)
     if "anchor_form" in given:
         name, coding = name.replace("_rotated", ""), coding_among(given)
         given = {key: given[key] for key in given if key not in (*CODING_NAMES, *ANGLE_NAMES)}

@@ -10,6 +10,7 @@ from fastanchors import reference
 
 from ..support import backends, rotated, scenes
 from ..support.counts import counted
+from ..support.layouts import to_device
 from ..support.parity import (
     assert_close,
     assert_identical,
@@ -43,6 +44,9 @@ def test_many_rows_with_few_columns(device, choice, frames):
     for columns in (1, 2, 3, 4, 5, 8, 9):
         a, b = two_sets(columns, 2 * 523, columns, choice, scenes.broken, frames)
         check_exactly(device, "box_iou", a.view(2, 523, -1), b, frames=frames, **choice)
+        with backends.use(backends.BASELINE):
+            _, totals = counted(fastanchors.box_iou, a.float(), b.float(), frames=frames, **choice)
+        assert totals["narrow matrices"] == (columns <= 2)
 
 
 @pytest.mark.parametrize("choice", rotated.UPRIGHT, ids=rotated.name_of)
@@ -240,10 +244,15 @@ def test_an_empty_vector_is_no_rows():
 @pytest.mark.parametrize(("frames", "plus_one"), [(1, False), (3, True)])
 @pytest.mark.parametrize(
     ("first", "second", "aligned"),
-    [((40,), (2, 30), False), ((2, 300), (300,), True), ((0,), (5,), False)],
+    [
+        ((40,), (2, 30), False),
+        ((2, 129), (65,), False),  # past a run of the other rows, and a tile
+        ((2, 600), (600,), True),
+        ((0,), (5,), False),
+    ],
 )
 def test_the_first_derivative_is_the_references_at_ties_too(
-    monkeypatch, overlap, frames, plus_one, first, second, aligned
+    device, monkeypatch, overlap, frames, plus_one, first, second, aligned
 ):
     """Whole numbers give equal edges and areas, and boxes that touch, are empty or are inverted."""
     rng = scenes.seeded(21)
@@ -261,5 +270,29 @@ def test_the_first_derivative_is_the_references_at_ties_too(
     expected = reference.box_iou(a, b, **options)
     grad = scenes.normal(rng, *expected.shape).double()
     monkeypatch.setattr("fastanchors._ops.box_iou.paired_overlap", lambda *_, **__: 1 / 0)
-    actual = torch.autograd.grad(fastanchors.box_iou(a, b, **options), (a, b), grad)
+    result = fastanchors.box_iou(a.to(device), b.to(device), **options)
+    actual = torch.autograd.grad(result, (a, b), grad.to(device))
     assert_close(actual, torch.autograd.grad(expected, (a, b), grad))
+
+
+@pytest.mark.parametrize("choice", rotated.UPRIGHT, ids=rotated.name_of)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_the_gradients_kernel_gives_the_same_bits_everywhere(device, choice, dtype):
+    a, b = (x.to(dtype) for x in two_sets(22, 150, 70, choice, scenes.broken))
+    grad = scenes.normal(scenes.seeded(23), 70, 150).T
+    for of_b in (False, True):
+        arguments = grad, of_b, a, b, choice.get("overlap", "iou")
+        with backends.use(backends.BASELINE):
+            expected = torch.ops.fastanchors._box_iou_backward(*arguments)
+        actual = torch.ops.fastanchors._box_iou_backward(*to_device(arguments, device))
+        assert expected.count_nonzero() > 100
+        assert_identical(actual.cpu(), expected)
+
+
+def test_a_jacobian_in_one_batched_pass():
+    a, b = (x.double() for x in two_sets(24, 5, 6, {}, scenes.concentric))
+    actual, expected = (
+        torch.autograd.functional.jacobian(module.box_iou, (a, b), vectorize=True)
+        for module in (fastanchors, reference)
+    )
+    assert_close(actual, expected)

@@ -75,6 +75,20 @@ def test_equals_torchvision(device, aligned, sampling_ratio):
     assert_close(gradients(ours, [level.to(device)]), gradients(theirs, [level]))
 
 
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize("sampling_ratio", [1, 2])
+def test_few_samples_on_every_edge(device, aligned, sampling_ratio):
+    """The CPU finds their taps its own way. They lie on, between and beyond lines, in any order."""
+    ends = torch.arange(-3, 7.5, 0.5)
+    sides = torch.cartesian_prod(ends, ends)
+    shuffled = sides[scenes.seeded(4).permutation(len(sides))]
+    boxes = torch.stack([sides.repeat(2, 1), torch.cat([sides, shuffled])], 2).flatten(1)
+    for shape in ((4, 3), (1, 2)):
+        features = scenes.normal(scenes.seeded(4), 1, 2, *shape)
+        options = {"sampling_ratio": sampling_ratio, "aligned": aligned}
+        assert check_exactly(device, "roi_align", features, boxes, (1, 2), 1, **options).any()
+
+
 # One box has a window of its own and thirty share one; the channels fill blocks, or do not.
 @pytest.mark.parametrize(
     ("channels", "count"), [(2, 1), (3, 30), (32, 1), (37, 30), (100, 2), (288, 2)]

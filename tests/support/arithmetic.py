@@ -116,7 +116,7 @@ class KernelArithmetic(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
-        if function not in _REPLACEMENTS:
+        if function not in _REPLACEMENTS or not result.is_floating_point():
             return result
         with np.errstate(all="ignore"):
             exact = torch.as_tensor(_REPLACEMENTS[function](args[0].detach().numpy(), *args[1:]))

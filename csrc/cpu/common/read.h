@@ -10,11 +10,6 @@ FA_INLINE bool holds(const Buffer& buffer) {
   return buffer.dtype == (sizeof(Real) == 4 ? DType::Float32 : DType::Float64);
 }
 
-// For floating dtypes.
-FA_INLINE int64_t element_bytes(const Buffer& buffer) {
-  return buffer.dtype == DType::Float32 ? 4 : buffer.dtype == DType::Float64 ? 8 : 2;
-}
-
 // Copies `count` values that lie `stride` apart.
 template <class Real>
 void copy_run(const Buffer& buffer, int64_t offset, int64_t stride, int64_t count, Real* out);

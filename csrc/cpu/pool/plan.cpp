@@ -15,41 +15,65 @@ constexpr int64_t kWindowsInPlace = 32;
 }  // namespace
 
 template <class Real>
-Plan<Real>::Plan(const Pooling<Real>& pooling, uint32_t in_place, bool keep_order) {
-  const auto add_taps = [&](const SampledSide<Real>& side, int32_t bins, int32_t& first,
-                            int32_t& last) {
-    const size_t before = taps.size();
-    for (int32_t bin = 0; bin < bins; ++bin) {
-      side.for_each_tap(bin, [&](int32_t line, Real weight) {
-        Tap<Real>& tap = taps.emplace_back();  // copying in a pair would stall on its two stores
-        tap.line = line, tap.weight = weight;
-        first = std::min(first, line), last = std::max(last, line);
-      });
-      tap_starts.push_back(int64_t(taps.size()));
-    }
-    return double(taps.size() - before);
-  };
+template <int Samples>
+void Plan<Real>::place_regions(const Pooling<Real>& pooling) {
   const int64_t count = pooling.num_boxes() * pooling.frames;
   const int64_t lines_of_bins = count * (pooling.bins_y + pooling.bins_x);
-  regions.reserve(count), tap_starts.reserve(lines_of_bins + 1), taps.reserve(4 * lines_of_bins);
-  tap_starts.push_back(0);
+  regions.reserve(count), tap_starts.resize(lines_of_bins + 1), taps.resize(4 * lines_of_bins);
+  int64_t num_taps = 0, *start = tap_starts.data();
+  const auto add_tap = [&](int32_t line, Real weight) FA_LAMBDA {
+    if (Samples == 0 && num_taps == int64_t(taps.size())) taps.resize(2 * num_taps);
+    taps[num_taps].line = line, taps[num_taps].weight = weight;
+    num_taps += weight != 0;
+  };
+  const auto add_side = [&](const SampledSide<Real>& side, int32_t bins, int32_t& first,
+                            int32_t& last) FA_LAMBDA {
+    const int64_t before = num_taps;
+    for (int32_t bin = 0; bin < bins; ++bin) {
+      if constexpr (Samples == 0) {
+        side.for_each_tap(bin, add_tap);
+      } else {
+        side.template for_each_tap_of_few<Samples>(bin, add_tap);
+      }
+      if (num_taps > *start) {
+        first = std::min(first, taps[*start].line), last = std::max(last, taps[num_taps - 1].line);
+      }
+      *++start = num_taps;
+    }
+    return double(num_taps - before);
+  };
   for (int32_t box = 0; box < pooling.num_boxes(); ++box) {
     const Source source = pooling.source(box);
     for (int32_t frame = 0; frame < pooling.frames; ++frame) {
-      Placed placed{source.level, source.image, frame, box, INT32_MAX, -1, INT32_MAX, -1};
-      placed.first_bin = int64_t(tap_starts.size()) - 1;
+      int32_t top = INT32_MAX, bottom = -1, left = INT32_MAX, right = -1;
+      const int64_t first_bin = start - tap_starts.data();
       const auto region =
           source.exists() ? pooling.region(box, frame, source.level) : Region<Real>{};
       if (region.is_sampled()) {
-        const double down = add_taps(region.y, pooling.bins_y, placed.top, placed.bottom);
-        products += down * add_taps(region.x, pooling.bins_x, placed.left, placed.right);
+        const double down = add_side(region.y, pooling.bins_y, top, bottom);
+        products += down * add_side(region.x, pooling.bins_x, left, right);
       }
-      if (placed.bottom >= 0 && placed.right >= 0) {
-        regions.push_back(placed);
+      if (bottom >= 0 && right >= 0) {
+        regions.emplace_back() = {source.level, source.image, frame, box,      top,
+                                  bottom,       left,         right, first_bin};
       } else {
         blank.push_back(int64_t(box) * pooling.frames + frame);
       }
     }
+  }
+}
+
+template <class Real>
+Plan<Real>::Plan(const Pooling<Real>& pooling, uint32_t in_place, bool keep_order) {
+  switch (pooling.sampling_ratio) {
+    case 1:
+      place_regions<1>(pooling);
+      break;
+    case 2:
+      place_regions<2>(pooling);
+      break;
+    default:
+      place_regions<0>(pooling);
   }
 
   const auto map_of = [](const Placed& a) { return std::tuple(a.image, a.frame, a.level); };

@@ -57,6 +57,9 @@ struct Plan {
   Plan(const Pooling<Real>& pooling, uint32_t in_place, bool keep_order);
 
  private:
+  // `Samples` is the sampling ratio if that is 1 or 2, and else 0.
+  template <int Samples>
+  void place_regions(const Pooling<Real>& pooling);
   void add_windows(const Pooling<Real>& pooling, Range of_map, bool in_place);
   Lines own_lines(int64_t first_bin, int32_t bins, int32_t first, int32_t last);
 };

@@ -109,7 +109,7 @@ void Decoder<Real>::decode_chunk(const Key<Real>* keys, int64_t count, Ranked<Re
   for (int frame = 0; frame < frames; ++frame) {
     for (int64_t i = 0; i < count; ++i) {
       const MapView& view = params.levels[candidates[i].level].deltas;
-      const int64_t bytes = element_bytes(view);
+      const int64_t bytes = element_bytes(view.dtype);
       const int64_t step = params.coding.bins * view.channel_stride * bytes;
       offsets[i] = delta_offset(params, image, candidates[i], frame);
       for (int side = 0; side < 4; ++side) {

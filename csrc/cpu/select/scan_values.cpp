@@ -185,7 +185,7 @@ class ValueScanner {
     Scratch<Key<Real>> sample(share_.size() / gap + 1);
     int64_t size = 0, next = gap / 2;
     const Buffer scores = level_.scores;
-    const int64_t bytes = element_bytes(scores);
+    const int64_t bytes = element_bytes(scores.dtype);
     const bool filters = filters_;
     for_each_own_run([&](const Axis& run, int64_t offset, int64_t index) {
       for (; next < run.size; next += gap) {
