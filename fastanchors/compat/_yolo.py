@@ -23,10 +23,10 @@ _ROTATED_NMS = NMS(overlap="probiou", greedy=False)
 
 
 def checked_prediction(prediction: Prediction) -> Tensor:
-    """The inference output, which a model in validation mode returns first in a tuple."""
+    """The inference output, which a model in validation mode returns first in nested tuples."""
     _arguments.refuse_tracing("each image's number of detections becomes a constant")
     if type(prediction) is not Tensor:
-        if isinstance(prediction, (list, tuple)) and prediction:
+        while isinstance(prediction, (list, tuple)) and prediction:
             prediction = prediction[0]
         prediction = _arguments.tensor(prediction, "prediction")
     if prediction.dim() != 3:
@@ -83,7 +83,7 @@ def suppress(
     scores: list[Tensor],
     boxes: list[Tensor],
     conf_thres: float,
-    iou_thres: float,
+    iou_thres: float | None,
     classes: Classes,
     agnostic: bool,
     multi_label: bool,
@@ -94,7 +94,10 @@ def suppress(
     coding: BoxCoding = UPRIGHT,
     activation: Activation = "none",
 ) -> Detections:
-    """Selection and NMS, on ``[N, P, ...]`` views of a prediction or on a head's maps."""
+    """Selection and NMS, on ``[N, P, ...]`` views of a prediction or on a head's maps.
+
+    Without ``iou_thres``, nothing is suppressed.
+    """
     if classes is not None:  # the originals compare labels, so one that the model lacks is no error
         count = scores[0].shape[2 if grid is None else 1]
         classes = [label for label in class_list(classes) if 0 <= label < count]
@@ -107,7 +110,7 @@ def suppress(
         grid,
         coding,
         activation=activation,
-        iou_threshold=fraction(iou_thres, "iou_thres"),
+        iou_threshold=None if iou_thres is None else fraction(iou_thres, "iou_thres"),
         factors=objectness,
         best_class=not multi_label,
         classes=classes,
@@ -115,7 +118,7 @@ def suppress(
         top_k=max_nms,
         nms_per="image" if agnostic else "class",
         max_output=max_det,
-        ending=None if coding.angle is None else _ROTATED_NMS,
+        ending=None if coding.angle is None or iou_thres is None else _ROTATED_NMS,
     )
 
 

@@ -1,12 +1,14 @@
 """The ``non_max_suppression`` of the ultralytics package (YOLOv8 and later)."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from fastanchors import Detections
 from fastanchors._arguments import is_sequence, working_dtype
 from fastanchors.engine import count_list
 
@@ -20,17 +22,17 @@ _Result = TypeVar("_Result")
 _FIRST = 6
 _LIMITS = ("max_det", "nc", "max_time_img", "max_nms", "max_wh")
 _FLAGS = ("rotated", "end2end", "return_idxs")
-_TODAY = (*_LIMITS, *_FLAGS)
+_TODAY = (*_LIMITS, *_FLAGS, "candidates", "host")
 _WITH_LABELS = [("labels", *_LIMITS, *_FLAGS), ("labels", *_LIMITS, "in_place", *_FLAGS)]
 
 
-def _in_any_order(function: Callable[..., _Result]) -> Callable[..., _Result]:
+def _as_in_any_release(function: Callable[..., _Result]) -> Callable[..., _Result]:
     """Reads positional arguments in the order of whichever release they fit."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> _Result:
         if len(args) <= _FIRST:
-            return function(*args, **kwargs)
+            return function(*args, **_loaded_defaults(len(args)) | kwargs)
         later = args[_FIRST:]
         orders: list[tuple[str, ...]] = [] if is_sequence(later[0]) else [_TODAY]
         if later[0] is None or not orders:
@@ -48,12 +50,22 @@ def _in_any_order(function: Callable[..., _Result]) -> Callable[..., _Result]:
                     f"positional argument {place} is {names[0]} in some releases of ultralytics "
                     f"and {names[-1]} in others. Pass it, and those after it, by name"
                 )
-        return function(*args[:_FIRST], **dict(zip(readings[0], later)), **kwargs)
+        named = _loaded_defaults(_FIRST) | dict(zip(readings[0], later)) | kwargs
+        return function(*args[:_FIRST], **named)
 
     return call
 
 
-@_in_any_order
+def _loaded_defaults(positional: int) -> dict[str, Any]:
+    """Those that the loaded ultralytics has changed, for a call with so many positional ones."""
+    utils = sys.modules.get("ultralytics.utils")
+    names = {"max_det": "PREDICT_MAX_DET"} | (
+        {} if positional > 2 else {"iou_thres": "PREDICT_IOU"}
+    )
+    return {name: getattr(utils, key) for name, key in names.items() if hasattr(utils, key)}
+
+
+@_as_in_any_release
 def non_max_suppression(
     prediction: _yolo.Prediction,
     conf_thres: float = 0.25,
@@ -69,11 +81,16 @@ def non_max_suppression(
     rotated: bool = False,
     end2end: bool = False,
     return_idxs: bool = False,
+    candidates: list[Tensor] | None = None,
+    host: bool = False,
     *,
     labels: Sequence[Tensor] | None = (),
     in_place: bool = False,
 ) -> list[Tensor] | tuple[list[Tensor], list[Tensor]]:
     """Each image's detections, best first: rows of corners, score, class and extra channels.
+
+    If the program has imported an ultralytics with other defaults for ``iou_thres`` and
+    ``max_det``, those hold. In 8.4.277 they are 0.5 and 1,000.
 
     Args:
         prediction: ``[N, 4 + C + extras, P]``: cx, cy, w, h, class probabilities, then mask
@@ -91,10 +108,14 @@ def non_max_suppression(
             has an effect: it means ``agnostic``, as it does there.
         rotated: the last extra channel is an angle in radians, clockwise, so ``nc`` is needed. Rows
             then start with cx, cy, w, h. The overlap is ProbIoU, and a removed box still removes
-            others. As in the original, ``labels`` and ``in_place`` have no effect.
+            others. As in the original, a side's sign does not count, and ``labels`` and
+            ``in_place`` have no effect.
         end2end: ``prediction`` is ``[N, K, 6 + extras]`` finished rows, which are only filtered
             and cut. A last dimension of 6 implies it.
         return_idxs: also return each image's int64 indices into the P (or K) predictions.
+        candidates: a list that gets each image's rows before NMS, in the prediction's order. It
+            stays empty if no image has any.
+        host: has no effect, as results are always on the prediction's device.
         labels: per image, known objects as rows (class, cx, cy, w, h). They join with score 1, and
             with indices from P on. It may also be the seventh argument, as it is up to 8.4.0.
         in_place: also overwrite the prediction's boxes with their corners.
@@ -117,31 +138,49 @@ def non_max_suppression(
             f"nc must leave a last channel for the angle when rotated is set, got nc={nc} for a "
             f"prediction of shape {list(prediction.shape)}"
         )
-    candidates = prediction.mT
+    table = prediction.mT
     if labels is not None and len(labels) and not rotated:
-        candidates = _yolo.with_known_objects(candidates, labels, 4, num_classes)
-    boxes, scores, extras = candidates.split_with_sizes((4, num_classes, num_extras), 2)
+        table = _yolo.with_known_objects(table, labels, 4, num_classes)
+    boxes, scores, extras = table.split_with_sizes((4, num_classes, num_extras), 2)
     if rotated:
-        boxes, extras = torch.cat((prediction[:, :4], prediction[:, -1:]), 1).mT, extras[..., :-1]
-    found = _yolo.suppress(
-        [scores],
-        [boxes],
-        conf_thres,
-        iou_thres,
-        classes,
-        agnostic or max_wh == 0,
-        multi_label,
-        max_det,
-        max_nms,
-        coding=_yolo.ROTATED if rotated else _yolo.UPRIGHT,
-    )
-    kept = [_yolo.kept_columns(extras, found)] if extras.shape[2] else []
+        centers, sides, angles = prediction[:, :2], prediction[:, 2:4], prediction[:, -1:]
+        boxes, extras = torch.cat((centers, sides.abs(), angles), 1).mT, extras[..., :-1]
+
+    def select(threshold: float | None, cap: int | None, top_k: int) -> tuple[Tensor, Detections]:
+        found = _yolo.suppress(
+            [scores],
+            [boxes],
+            conf_thres,
+            threshold,
+            classes,
+            agnostic or max_wh == 0,
+            multi_label,
+            cap,
+            top_k,
+            coding=_yolo.ROTATED if rotated else _yolo.UPRIGHT,
+        )
+        if rotated:
+            signed = _yolo.kept_columns(table[..., :4], found)
+            found = found._replace(boxes=torch.cat((signed, found.boxes[..., 4:]), 2))
+        kept = [_yolo.kept_columns(extras, found)] if extras.shape[2] else []
+        return _yolo.table(found, *kept), found
+
+    if candidates is not None:
+        candidates.extend(_in_order(*select(None, None, scores.numel()), num_classes))
+    padded, found = select(_yolo.fraction(iou_thres, "iou_thres"), max_det, max_nms)
     counts = count_list(found.counts)
-    rows = _yolo.unpadded(_yolo.table(found, *kept), counts)
+    rows = _yolo.unpadded(padded, counts)
     if in_place and not rotated:
         centers, halves = prediction[:, :2], prediction[:, 2:4] / 2
         prediction[:, :4] = torch.cat((centers - halves, centers + halves), 1)
     return (rows, _yolo.unpadded(found.indices, counts)) if return_idxs else rows
+
+
+def _in_order(padded: Tensor, found: Detections, num_classes: int) -> list[Tensor]:
+    """Each image's rows by prediction and then by class, or nothing if there are none."""
+    counts = count_list(found.counts)
+    places = _yolo.unpadded(found.indices * num_classes + found.labels, counts)
+    return [rows[place.argsort()] for rows, place in zip(padded, places)] if any(counts) else []
 
 
 def _filter_finished(

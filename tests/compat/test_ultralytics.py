@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -21,9 +22,13 @@ from ultralytics import YOLO
 from ultralytics.models.yolo.detect import DetectionPredictor, DetectionValidator
 from ultralytics.nn.modules import head as heads
 from ultralytics.nn.tasks import DetectionModel
-from ultralytics.utils import ROOT, YAML, nms, ops
+from ultralytics.utils import ROOT, YAML, nms, ops, tal
+
+from fastanchors.compat.ultralytics import assigner, needs, releases, runners
 
 pytestmark = pytest.mark.filterwarnings("error::fastanchors.AccelerationWarning")
+
+latest = pytest.mark.skipif(releases.release() < releases.CHECKED, reason="an earlier ultralytics")
 
 CAP = 30
 PHOTOS = photos((150, 110), (70, 120), (128, 128))
@@ -53,7 +58,10 @@ STOCK_DECODING = {
     heads.OBB.decode_bboxes.__code__,
     heads.Detect.get_topk_index.__code__,
 }
-STOCK_MASKS = {ops.process_mask.__code__, ops.process_mask_native.__code__}
+STOCK_MASKS = {
+    getattr(ops, name).__code__
+    for name in releases.present(ops, "process_mask", "process_mask_native", "_decode_masks")
+}
 DENSE = {heads.Detect._inference.__code__}  # the sigmoid of every score
 
 
@@ -141,6 +149,20 @@ def test_masks_at_the_photos_size_and_a_patch_of_them():
         assert ours.predict(PHOTOS, **options)[0].masks.data.all()
 
 
+@latest
+@pytest.mark.parametrize(
+    "options", [{"tile": 64, "imgsz": 64}, {"retina_masks": True}], ids=["tiles", "a large photo"]
+)
+def test_masks_that_are_kept_in_pieces(options):
+    ours, stock = pair("yolo11n-seg")
+    given = PHOTOS[:1] if "tile" in options else photos((500, 400))
+    with stock_code():
+        results = ours.predict(given, **PREDICT | options)
+    expected = stock.predict(given, **PREDICT | options)
+    assert hasattr(results[0].masks, "local") and hasattr(expected[0].masks, "local")
+    assert_same_results(results, expected)
+
+
 def test_the_scene_gives_nms_work():
     stock = yolo("yolo11n")
     kept, passed = (
@@ -217,6 +239,33 @@ def test_track(tracker, skipped, tmp_path):
     assert_same_results(results, follow(stock))
 
 
+@latest
+@pytest.mark.parametrize(
+    ("name", "with_reid"), [("yolo11n", True), ("yolo11n", False), ("yolo11n-seg", True)]
+)
+def test_the_default_tracker_gets_what_it_reads(name, with_reid, tmp_path):
+    settings = YAML.load(ROOT / "cfg/trackers/ultralytics-tracker.yaml") | {"with_reid": with_reid}
+    YAML.save(path := tmp_path / "tracker.yaml", settings)
+
+    def follow(model):
+        """Also what the results carry to the tracker: rows before NMS, or masks' coefficients."""
+        seen = []
+        model.add_callback(
+            "on_predict_postprocess_end", lambda run: seen.append(vars(run.results[0]).copy())
+        )
+        options = {**PREDICT, "tracker": str(path), "persist": True, "classes": [0, 2]}
+        results = [model.track(PHOTOS[0][shift:], **options)[0] for shift in (0, 0, 1)]
+        return results, [x["_mask_proto" if "seg" in name else "_candidates"][:-1] for x in seen]
+
+    ours, stock = pair(name)
+    with stock_code(skipped=STOCK_NMS | STOCK_MASKS):
+        results, carried = follow(ours)
+    expected, expected_carried = follow(stock)
+    assert results[-1].boxes.is_track
+    assert_same_results(results, expected)
+    torch.testing.assert_close(carried, expected_carried)
+
+
 @contextlib.contextmanager
 def recorded_predictions():
     images, update = [], DetectionValidator.update_metrics
@@ -253,6 +302,18 @@ def test_val(name, with_nms, tmp_path):
         metrics = ours.val(**options)
     with recorded_predictions() as expected:
         assert metrics.results_dict == pytest.approx(stock.val(**options).results_dict, abs=1e-4)
+    assert_same_predictions(images, expected)
+
+
+@latest
+def test_val_of_some_classes(tmp_path):
+    ours, stock = pair("yolo11n")
+    options = {**VALIDATE, "data": dataset(tmp_path, stock), "classes": [0, 2]}
+    with recorded_predictions() as images, stock_code():
+        ours.val(**options)
+    with recorded_predictions() as expected:
+        stock.val(**options)
+    assert not any((image["cls"] == 1).any() for image in images)
     assert_same_predictions(images, expected)
 
 
@@ -331,7 +392,9 @@ def test_a_direct_call_in_other_precisions(device):
     images = batch(64, 64).to(device)
     with torch.autocast(device.type, torch.bfloat16):
         assert ours(images)[0].dtype == stock(images)[0].dtype
-    torch.testing.assert_close(*[model.double()(images.double())[0] for model in (ours, stock)])
+    stock.set_head_attr(export=True)  # otherwise it rounds the distances to float32
+    images = images.double()
+    torch.testing.assert_close(ours.double()(images)[0], stock.double()(images))
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit")
@@ -348,6 +411,7 @@ def test_a_model_without_a_yolo_object():
     with pytest.warns(fa.AccelerationWarning, match="No YOLO object"):
         fa.accelerate(model)
     model.end2end = True
+    model.set_head_attr(max_det=300)
     assert all(row.taken_over for row in fa.acceleration_report(model))
     with stock_code():
         assert model(batch(128, 128))[0].shape == (2, 300, 6)
@@ -487,6 +551,35 @@ def test_another_release_is_named(monkeypatch):
     monkeypatch.setattr("ultralytics.__version__", "8.3.150")
     with pytest.raises(TypeError, match=r"ultralytics is 8\.3\.150"):
         fa.accelerate(yolo("yolo11n"))
+
+
+@latest
+def test_a_later_release_is_followed_only_where_its_source_is_the_same(monkeypatch):
+    model = fa.accelerate(yolo("yolo11n-seg"))
+    model.predict(PHOTOS, **PREDICT)
+    model.model.criterion = SimpleNamespace(assigner=tal.TaskAlignedAssigner())
+    monkeypatch.setattr("ultralytics.__version__", "8.4.9999")
+    for part in (needs.MASKS, *assigner.AcceleratedAssigner.parts):
+        for need in part.needs:
+            if isinstance(need, releases.SameSource):
+                assert releases.digest(need.module, need.names) == need.digest
+    assert all(row.taken_over for row in fa.acceleration_report(fa.accelerate(model)))
+
+    monkeypatch.setattr(releases, "digest", lambda *_: "another")
+    kept = [row.part for row in fa.acceleration_report(model) if not row.taken_over]
+    assert sorted(kept) == ["masks", "matching"]
+    warns = pytest.warns(fa.AccelerationWarning, match=r"utils\.ops has changed .* 8\.4\.9999")
+    with warns, stock_code({ops._decode_masks.__code__}, STOCK_NMS | DENSE):
+        model.predict(PHOTOS, **PREDICT)
+
+
+def test_an_unknown_option_goes_to_the_stock_nms():
+    def postprocess():
+        return nms.non_max_suppression(torch.zeros(1, 7, 9), unknown=True)
+
+    with pytest.raises(TypeError, match="unknown") as caught:
+        runners._with_our_nms(postprocess)()
+    assert "yolov8" not in str(caught.traceback[-1].path)
 
 
 def test_a_classifier_has_nothing_to_take_over():

@@ -13,7 +13,7 @@ import fastanchors as fa
 
 from ..support import assignments, scenes
 from ..support.yolo import CLASSES, batch, cv2, yolo
-from .test_ultralytics import TRAIN, _process_settings, pair, stock_code  # noqa: F401
+from .test_ultralytics import TRAIN, _process_settings, latest, pair, stock_code  # noqa: F401
 
 # isort: split
 from ultralytics.cfg import get_cfg
@@ -30,14 +30,17 @@ def accelerated(assigner):
     return fa.accelerate(model).model.criterion.assigner
 
 
-def arguments(seed):
+def arguments(seed, *first_objects):
     scene = assignments.scene(scenes.seeded(seed), (3,), 40, (192, 256), classes=20)
+    for image, box in enumerate(first_objects):
+        scene.boxes[image, 0] = torch.tensor(box)
     scene.boxes[1, 25:], scene.boxes[2] = 0, 0
     # ultralytics may fill an object's picks from the first anchors, whose alignments of 0 tie.
     scene.boxes[scene.boxes[..., 1] < 14] = 0
     present = scene.boxes.sum(2, keepdim=True).gt_(0)
     head = scene.logits.sigmoid(), scene.predicted, scene.points[:, :2]
-    return *head, scene.labels[..., None].float(), scene.boxes, present
+    strides = [scene.points[:, 2]] if hasattr(tal.TaskAlignedAssigner, "widen_thin_boxes") else []
+    return *head, scene.labels[..., None].float(), scene.boxes, present, *strides
 
 
 @pytest.mark.parametrize(
@@ -58,6 +61,29 @@ def test_the_same_assignments(settings):
         expected = stock(*arguments(seed))
         assert expected[3].sum() > 30
         torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-6)
+
+
+@latest
+@pytest.mark.parametrize("kind", [tal.TaskAlignedAssigner, tal.RotatedTaskAlignedAssigner])
+def test_a_long_thin_object_is_barred_from_fine_levels(kind):
+    stock = kind(topk=10, num_classes=20, alpha=0.5)
+    ours = accelerated(copy.deepcopy(stock))
+    scores, predicted, points, labels, boxes, present, strides = arguments(
+        0, (0.5, 181, 243.5, 192), (2, 172, 252, 181)
+    )
+    # Every anchor along the second image's object predicts it well.
+    predicted[1, (points[:, 1] - 176.5).abs() < 8] = boxes[1, 0] + 0.5
+    if kind is tal.RotatedTaskAlignedAssigner:
+        predicted, boxes = [
+            torch.nn.functional.pad(tal.xyxy2xywh(x), (0, 1)) for x in (predicted, boxes)
+        ]
+    given = scores, predicted, points, labels, boxes, present, strides
+    expected = stock(*given)
+    own = strides[expected[3][1] & (expected[4][1] == 0)]
+    assert len(own) and own.min() == 16
+    for images in ([0, 1, 2], [2, 1], [1]):
+        rows = [x if x is points or x is strides else x[images] for x in given]
+        torch.testing.assert_close(ours(*rows), stock(*rows), rtol=1e-3, atol=1e-6)
 
 
 def test_a_class_that_the_head_lacks_is_an_error():

@@ -21,6 +21,7 @@ from .test_ultralytics import (
     VALIDATE,
     _process_settings,  # noqa: F401
     assert_same_predictions,
+    latest,
     matched,
     pair,
     recorded_predictions,
@@ -53,6 +54,16 @@ def test_predict(name, with_nms):
             results = ours.predict(PHOTOS, **options)
         assert_same_results(results, stock.predict(PHOTOS, **options))
     assert all(row.taken_over for row in fa.acceleration_report(ours))
+
+
+def test_negative_sides_count_as_positive():
+    ours, stock = pair("yolo26n-obb")
+    for model in (ours, stock):
+        for level in model.model.model[-1].cv2:
+            level[-1].bias.data[0::2] -= 5
+    results = ours.predict(PHOTOS, **PREDICT)
+    assert (results[0].obb.data[:, 2] < 0).sum() > 5
+    assert_same_results(results, stock.predict(PHOTOS, **PREDICT))
 
 
 def test_the_scene_gives_nms_work():
@@ -93,12 +104,12 @@ def test_the_same_assignments(settings):
     stock = tal.RotatedTaskAlignedAssigner(num_classes=20, alpha=0.5, **settings)
     ours = accelerated(copy.deepcopy(stock))
     for seed in range(3):
-        scores, predicted, points, labels, boxes, present = arguments(seed)
+        scores, predicted, points, labels, boxes, present, *strides = arguments(seed)
         predicted, boxes = assignments.turned(predicted), assignments.turned(boxes)
         # No object reaches the first anchors, as in `arguments`.
         present = present * (boxes[..., 1:2] - boxes[..., 2:4].norm(dim=2, keepdim=True) / 2 > 14)
         predicted[:, ::7, 2] *= -1  # as a head without bins may give
-        given = scores, predicted, points, labels, boxes * present, present
+        given = scores, predicted, points, labels, boxes * present, present, *strides
         with stock_code(skipped=DENSE):
             actual = ours(*given)
         expected = stock(*given)
@@ -161,7 +172,28 @@ def test_the_drop_in_equals_the_original(options):
     columns = boxes[..., :4], scenes.scores(rng, 2, 300, 3), scenes.normal(rng, 2, 300, 2)
     prediction = torch.cat([*columns, boxes[..., 4:]], 2).mT
     prediction[1, 4:7, 5:] = 0
+    prediction[:, 2, ::3] *= -1  # as a head without bins may give
     options = options | {"nc": 3, "rotated": True}
     found = yolov8.non_max_suppression(prediction, **options)
     assert_identical(found, nms.non_max_suppression(prediction.clone(), **options))
     assert 10 < len(found[0]) < 200
+
+
+@latest
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"rotated": True}, {"multi_label": True, "classes": [0, 2]}, {"conf_thres": 1}],
+    ids=str,
+)
+def test_the_drop_in_s_defaults_and_candidates(options):
+    rng = scenes.seeded(2)
+    corners = scenes.boxes(rng, 1600, scenes.clustered).view(2, 800, 4).round()
+    boxes = assignments.turned(corners)
+    boxes[..., 2:4] = boxes[..., 2:4].abs() + 1
+    prediction = torch.cat([boxes[..., :4], scenes.scores(rng, 2, 800, 3), boxes[..., 4:]], 2).mT
+    outcomes = []
+    for function in (yolov8.non_max_suppression, nms.non_max_suppression):
+        candidates = []
+        found = function(prediction, nc=3, candidates=candidates, host=True, **options)
+        outcomes.append([found, candidates])
+    assert_identical(*outcomes)

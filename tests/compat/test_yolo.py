@@ -1,5 +1,8 @@
 """The YOLO drop-ins, beside the originals' recorded results and the same steps in plain torch."""
 
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +13,12 @@ from fastanchors.compat import yolov5, yolov8
 CLASSES = 6
 
 versions = pytest.mark.parametrize("version", [yolov5, yolov8], ids=["v5", "v8"])
+
+
+@pytest.fixture(autouse=True)
+def _without_ultralytics(monkeypatch):
+    """Another test may have imported it, and the drop-in would take its defaults."""
+    monkeypatch.delitem(sys.modules, "ultralytics.utils", raising=False)
 
 
 def scene(extras=0, count=400):
@@ -179,6 +188,23 @@ def test_validation_mode_output():
     assert_equal(yolov5.non_max_suppression((rows, ["maps"]), labels=None), plain(yolov5, rows)[0])
 
 
+def test_a_segmentation_model_s_nested_output():
+    prediction = scene()[..., torch.arange(11) != 4].mT
+    found = yolov8.non_max_suppression(((prediction, "prototypes"), {}))
+    assert_equal(found, plain(yolov8, scene())[0])
+
+
+def test_yolov8_takes_the_defaults_of_a_loaded_ultralytics(monkeypatch):
+    utils = SimpleNamespace(PREDICT_IOU=0.1, PREDICT_MAX_DET=40)
+    monkeypatch.setitem(sys.modules, "ultralytics.utils", utils)
+    rows = scene()
+    prediction = rows[..., torch.arange(11) != 4].mT
+    for given, iou_thres, max_det in [((), 0.1, 40), (FIRST, 0.45, 40), ((*FIRST, 50), 0.45, 50)]:
+        expected = plain(yolov8, rows, iou_thres=iou_thres, max_det=max_det)[0]
+        assert_equal(yolov8.non_max_suppression(prediction, *given), expected)
+    assert_equal(run(yolov8, rows, iou_thres=0.45, max_det=300), plain(yolov8, rows)[0])
+
+
 def test_yolov5_tests_the_objectness_itself(device):
     rows = torch.tensor([[[9.0, 9, 4, 4, 0.25, 3], [50, 50, 4, 4, 0.5, 1]]], device=device)
     assert yolov5.non_max_suppression(rows)[0].tolist() == [[48, 48, 52, 52, 0.5, 0]]
@@ -206,6 +232,7 @@ LIMITS = (7, CLASSES, 0.05, 30000, 7680)
     [
         (LIMITS, {}, {}),
         ((*LIMITS, False, False, True), {}, {"return_idxs": True}),
+        ((*LIMITS, False, False, True, None, True), {}, {"return_idxs": True}),
         (((), *LIMITS), {}, {}),
         (([], 7), {"nc": CLASSES}, {}),
         ((None,), {"max_det": 7, "nc": CLASSES}, {}),
@@ -228,7 +255,7 @@ def test_yolov8_takes_every_release_s_order(later, keywords, meaning):
         ((None, 100), {}, "argument 7 is max_det in some .* labels in others"),
         (((), *LIMITS, True), {}, "argument 13 is rotated in some .* in_place in others"),
         ((100,), {"max_det": 100}, "max_det"),
-        ((*LIMITS, False, False, False, False), {}, "15 positional"),
+        ((*LIMITS, False, False, False, None, False, False), {}, "17 positional"),
     ],
 )
 def test_yolov8_does_not_guess_an_order(later, keywords, message):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from ultralytics.utils import tal
+from ultralytics.utils import metrics, tal
 
 from fastanchors import match_task_aligned
 from fastanchors._takeover import (
@@ -20,9 +20,10 @@ from fastanchors._takeover import (
 )
 
 from .._shared import MAX_PICKS, has_kernels, require_classes
-from .needs import known_release
+from .releases import SameSource, known_release
 
 _METHODS = (
+    "forward",
     "_forward",
     "get_pos_mask",
     "get_box_metrics",
@@ -38,6 +39,8 @@ _METHODS = (
 def _matching(stock: type, *called: str) -> Part:
     needs = (
         known_release,
+        SameSource(tal, ("TaskAlignedAssigner", "RotatedTaskAlignedAssigner"), "a75762a4ea493a32"),
+        SameSource(metrics, ("bbox_iou", "probiou", "_get_covariance_matrix"), "fd18640f37227a0f"),
         own(stock, *_METHODS),
         functions(tal, *called),
         setting(lambda host: host.eps == 1e-9, "eps is not 1e-9"),
@@ -53,7 +56,39 @@ class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
     stock, saved_as_stock = tal.TaskAlignedAssigner, True
     parts = (_matching(stock, "bbox_iou", "xyxy2xywh", "xywh2xyxy"),)
 
-    def _forward(
+    @torch.no_grad()
+    def forward(self, *args: Tensor, **extra: Any) -> tuple[Tensor, ...]:
+        """Releases that have ``widen_thin_boxes`` take the anchors' strides as a seventh."""
+        widens = hasattr(self, "widen_thin_boxes")
+        if extra or len(args) != 6 + widens:
+            return super().forward(*args, **extra)
+        scores, predicted, points, labels, boxes, present, *strides = args
+        if not (boxes.shape[1] and has_kernels(scores) and self.takes(self.parts[0])):
+            return super().forward(*args)
+        others = self._with_long_thin_objects(boxes, present, *strides) if widens else []
+        if len(others) == len(boxes):
+            return super().forward(*args)
+        results = self._assigned(scores, predicted, points, labels, boxes, present)
+        if len(others):
+            objects = labels[others], boxes[others], present[others]
+            theirs = super().forward(scores[others], predicted[others], points, *objects, *strides)
+            for result, rows in zip(results, theirs):
+                result[others] = rows.to(result.dtype)
+        return results
+
+    def _with_long_thin_objects(self, boxes: Tensor, present: Tensor, strides: Tensor) -> list[int]:
+        """The images in which ultralytics does more to an object than ``min_size`` can say.
+
+        It widens such an object further, or bars it from the finer levels.
+        """
+        sides = boxes[..., 2:4] if boxes.shape[2] == 5 else boxes[..., 2:] - boxes[..., :2]
+        widened = sides.clone()
+        finest = self.widen_thin_boxes(widened, present.bool())
+        differs = (widened != sides.clamp(min=self.stride_val)) | (finest > strides.min())
+        flags = (differs & present.bool()).flatten(1).any(1).tolist()
+        return [image for image, flag in enumerate(flags) if flag]
+
+    def _assigned(
         self,
         pd_scores: Tensor,
         pd_bboxes: Tensor,
@@ -61,11 +96,7 @@ class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
         gt_labels: Tensor,
         gt_bboxes: Tensor,
         mask_gt: Tensor,
-        **extra: Any,
     ) -> tuple[Tensor, ...]:
-        head = pd_scores, pd_bboxes, anc_points
-        if extra or not (has_kernels(pd_scores) and self.takes(self.parts[0])):
-            return super()._forward(*head, gt_labels, gt_bboxes, mask_gt, **extra)
         labels = gt_labels[..., 0].long()
         present = labels.where(mask_gt[..., 0].bool(), -1)
         require_classes(present, pd_scores)
@@ -86,7 +117,7 @@ class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
         objects = matches.clamp(min=0)  # ultralytics gives the background the first object's rows
         classes = labels.clamp(min=0).gather(1, objects)
         targets = targets.to(torch.promote_types(pd_scores.dtype, pd_bboxes.dtype))
-        scores = _zeros((*matches.shape, self.num_classes), targets)
+        scores = _zeros((*matches.shape, pd_scores.shape[2]), targets)
         scores.scatter_(2, classes.unsqueeze(2), targets.unsqueeze(2))
         boxes = gt_bboxes.gather(1, objects.unsqueeze(2).expand(-1, -1, gt_bboxes.shape[2]))
         return classes, boxes, scores, matches >= 0, objects

@@ -54,10 +54,13 @@ def layout(head: Any) -> Layout | None:
     return remembered[2]
 
 
-def is_plain_inference(model: Any, images: Any, profile: bool, embed: Any) -> bool:
-    """Whether the call wants decoded boxes, eagerly and on a device that has our kernels."""
+def is_plain_inference(model: Any, images: Any, *requests: Any) -> bool:
+    """Whether the call wants decoded boxes, eagerly and on a device that has our kernels.
+
+    ``requests`` are its other arguments, such as ``profile`` and ``embed``.
+    """
     head = model.model[-1]
-    if head.training or profile or embed or getattr(head, "export", False):
+    if head.training or any(requests) or getattr(head, "export", False):
         return False
     if torch.compiler.is_compiling():  # the compiler fuses the stock steps, and exports them
         return False
@@ -146,7 +149,7 @@ class Undecoded:
     def __init__(self, stand_in: StandIn, raw: dict[str, Any]) -> None:
         self.stand_in, self.raw = stand_in, raw
 
-    def is_read_with(self, nc: int, rotated: bool) -> bool:
+    def _is_read_with(self, nc: int, rotated: bool) -> bool:
         """Whether these settings of the NMS read the channels as the head means them."""
         has_extras = any([key in self.raw for key in ("mask_coefficient", "kpts", "angle")])
         is_split = nc == self.stand_in.nc or not (nc or has_extras)
@@ -166,8 +169,18 @@ class Undecoded:
         classes: _yolo.Classes = None,
         agnostic: bool = False,
         multi_label: bool = False,
-        max_det: int | None = 300,
-    ) -> list[Tensor]:
+        *,
+        max_det: int | None,
+        nc: int = 0,
+        rotated: bool = False,
+        host: bool = False,
+        **others: Any,
+    ) -> list[Tensor] | None:
+        """The result of ``non_max_suppression``, or None if that needs the decoded prediction."""
+        if any([value is not None and value is not False for value in others.values()]):
+            return None
+        if not self._is_read_with(nc, rotated):
+            return None
         grid, coding = self.stand_in.layout
         found = _yolo.suppress(
             _maps(self.raw, "scores"),
@@ -183,6 +196,9 @@ class Undecoded:
             coding=coding,
             activation="sigmoid",
         )
+        # A head without bins can give a negative side. Ours overlaps nothing, so it shows here.
+        if rotated and self.stand_in.reg_max == 1 and (found.boxes[..., 2:4] < 0).any():
+            return None
         return _yolo.unpadded(self.stand_in.table(self.raw, found), count_list(found.counts))
 
 

@@ -1,5 +1,9 @@
-"""A segmentation model's masks, with stand-ins for the two functions that make them."""
+"""A segmentation model's masks, with stand-ins for the functions that make them.
 
+``process_mask_local`` has none. It keeps only each mask's box, which takes less memory than ours.
+"""
+
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,42 +38,44 @@ def process_mask_native(
     return _masks(protos, masks_in, bboxes, shape, letterbox=True)
 
 
+def _decode_masks(
+    protos: Sequence[Tensor],
+    masks_in: Sequence[Tensor],
+    bboxes: Sequence[Tensor],
+    shape: Sequence[int],
+    upsample: bool = True,
+    native: bool = False,
+) -> list[Tensor]:
+    if native and not upsample:
+        return ops._decode_masks(protos, masks_in, bboxes, shape, upsample, native)
+    make = process_mask_native if native else functools.partial(process_mask, upsample=upsample)
+    return [make(*image, shape) for image in zip(protos, masks_in, bboxes)]
+
+
+STAND_INS = {
+    function.__name__: function for function in (process_mask, process_mask_native, _decode_masks)
+}
+
+
 def in_place_of(function: Any) -> Any:
-    """Ours for one of ultralytics' two. Any other function comes back as it is."""
-    if function is ops.process_mask:
-        return process_mask
-    return process_mask_native if function is ops.process_mask_native else function
+    """Ours for one of ultralytics' functions. Any other comes back as it is."""
+    found = [ours for name, ours in STAND_INS.items() if function is getattr(ops, name, ours)]
+    return found[0] if found else function
 
 
-def predicted(
-    rows: Tensor,
-    prototypes: Tensor,
-    input_size: Sequence[int],
-    image_size: Sequence[int],
-    *,
-    native: bool,
-    drop_empty: bool,
-) -> tuple[Tensor, Tensor]:
-    """A predictor's boxes, scores and classes on the original image, and their masks.
-
-    ``rows`` also hold the coefficients, and their boxes are scaled in place.
-    """
-    on_input = rows[:, :4].clone()
-    rows[:, :4] = ops.scale_boxes(input_size, rows[:, :4], image_size)
-    boxes, size = (rows[:, :4], image_size) if native else (on_input, input_size)
-    masks = _masks(prototypes, rows[:, 6:], boxes, size, letterbox=native)
-    if drop_empty and len(kept := masks.flatten(1).amax(1).nonzero()[:, 0]) < len(rows):
-        # Making the others again is many times quicker than torch's copy of them.
-        del masks
-        rows = rows[kept]
-        masks = _masks(prototypes, rows[:, 6:], boxes[kept], size, letterbox=native)
-    return rows[:, :6], masks
+@functools.cache
+def _crops_by_centers() -> bool:
+    """Whether this release tests a pixel's centre against the box, and not its top left corner."""
+    box = torch.tensor([[0.25, 0.25, 1, 1]], device="cpu")
+    return bool(ops.crop_mask(box.new_ones(1, 1, 1), box))
 
 
 def _masks(
     prototypes: Tensor, coefficients: Tensor, boxes: Tensor, size: Sequence[int], *, letterbox: bool
 ) -> Tensor:
-    boxes = boxes.to(prototypes.device)
+    boxes = boxes.to(prototypes.device, _arguments.working_dtype(boxes))
+    if _crops_by_centers():
+        boxes = boxes - 0.5
     flags = prototype_masks(
         prototypes, coefficients, boxes, size, letterbox=letterbox, threshold=0.5
     )

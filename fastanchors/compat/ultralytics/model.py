@@ -27,10 +27,11 @@ class AcceleratedDetectionModel(Accelerated, DetectionModel):
     stock, saved_as_stock = DetectionModel, True
     parts = (TOP_K, Part("decoding before NMS", (*TOP_K.needs, _is_run_by_yolo)))
 
-    def _predict_once(self, x: Any, profile: bool = False, embed: Any = None) -> Any:
-        if self.end2end and head.is_plain_inference(self, x, profile, embed) and self.takes(TOP_K):
+    def _predict_once(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        is_plain = self.end2end and head.is_plain_inference(self, x, *args, *kwargs.values())
+        if is_plain and self.takes(TOP_K):
             return head.run(self, x)
-        return super()._predict_once(x, profile, embed)
+        return super()._predict_once(x, *args, **kwargs)
 
     def init_criterion(self) -> Any:
         return _with_our_assigners(super().init_criterion())

@@ -1,28 +1,28 @@
 """The parts, and what each needs of ultralytics and of the model."""
 
 import functools
-import re
 from typing import Any
 
-import ultralytics
 from torch.nn import Identity
 from ultralytics.models.yolo.detect import predict, val
 from ultralytics.models.yolo.segment import predict as segment
 from ultralytics.nn import tasks
 from ultralytics.nn.modules import block
 from ultralytics.nn.modules import head as heads
-from ultralytics.utils import nms
+from ultralytics.utils import nms, ops
 
 from fastanchors._takeover import Need, Part, functions, member, own, setting
 
 from .head import layout
+from .releases import SameSource, known_release, present
 
 # By name, so that this module also loads beside a release that lacks some, and can say so.
 _NAMES = ("Detect", "v10Detect", "Segment", "Segment26", "Pose", "Pose26", "OBB", "OBB26")
-_HEADS = tuple([getattr(heads, name) for name in _NAMES if hasattr(heads, name)])
+_HEADS = tuple([getattr(heads, name) for name in present(heads, *_NAMES)])
 _METHODS = (
     "forward",
     "forward_head",
+    "_cat_levels",
     "_inference",
     "_get_decode_boxes",
     "decode_bboxes",
@@ -32,12 +32,6 @@ _METHODS = (
     "_gather",
     "kpts_decode",
 )
-
-
-def known_release(_: Any) -> str | None:
-    if (8, 4, 190) <= tuple(map(int, re.findall(r"\d+", ultralytics.__version__))) < (8, 5):
-        return None
-    return f"ultralytics is {ultralytics.__version__}, not 8.4.190 or a later 8.4"
 
 
 def _known_head(model: Any) -> str | None:
@@ -54,7 +48,7 @@ def _head_part(index: int, kind: type) -> Part:
         if method in vars(base) and base in _HEADS
     ]
     needs: list[Need] = [
-        member(path, _HEADS, *[method for method in _METHODS if hasattr(kind, method)]),
+        member(path, _HEADS, *present(kind, *_METHODS)),
         functions(heads, "make_anchors", "dist2bbox", "dist2rbox", *inherited),
         _known_bins(member(f"{path}.dfl", (block.DFL,), "forward")),
         setting(lambda model: not model.model[-1].xyxy, f"{path}.xyxy is set"),
@@ -85,8 +79,21 @@ SUPPRESSION = Part(
         known_release,
         functions(predict, "nms.non_max_suppression", "DetectionPredictor.postprocess"),
         functions(val, "nms.non_max_suppression", "DetectionValidator.postprocess"),
-        functions(nms, "TorchNMS.fast_nms", "batch_probiou"),
+        functions(nms, "TorchNMS.nms", "TorchNMS.fast_nms"),
+        functions(nms, *present(nms, "nms_boxes", "batch_probiou")),
     ),
+)
+
+# The segmentation predictor's method that calls the functions for masks.
+MASK_MAKER = (
+    "_build_results"
+    if hasattr(segment.SegmentationPredictor, "_build_results")
+    else "construct_result"
+)
+_MASK_FUNCTIONS = present(
+    ops,
+    *("process_mask", "process_mask_native", "_decode_masks"),
+    *("crop_mask", "scale_masks", "letterbox_span"),
 )
 
 # Of a predictor or a validator for segmentation.
@@ -94,8 +101,8 @@ MASKS = Part(
     "masks",
     (
         known_release,
-        functions(segment, "SegmentationPredictor.construct_result"),
-        functions(segment, "ops.process_mask", "ops.process_mask_native"),
-        functions(segment, "ops.crop_mask", "ops.scale_masks"),
+        SameSource(ops, _MASK_FUNCTIONS, "eadbb19fc1f61304"),
+        functions(segment, f"SegmentationPredictor.{MASK_MAKER}"),
+        functions(segment, *[f"ops.{name}" for name in _MASK_FUNCTIONS]),
     ),
 )

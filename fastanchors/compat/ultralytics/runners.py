@@ -5,12 +5,12 @@ to it, they have the head leave its maps undecoded.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from torch import Tensor
-from ultralytics.engine.results import Results
 from ultralytics.models.yolo import detect, obb, pose, segment
 from ultralytics.nn.autobackend import AutoBackend
 from ultralytics.nn.tasks import DetectionModel
@@ -30,7 +30,7 @@ from .. import yolov8
 from .._shared import has_kernels
 from . import head, masks
 from .model import take_over_model
-from .needs import MASKS, SUPPRESSION, TOP_K
+from .needs import MASK_MAKER, MASKS, SUPPRESSION, TOP_K
 
 
 def _handover(kinds: tuple[type, ...], *methods: str) -> Part:
@@ -117,21 +117,15 @@ class AcceleratedSegmentationPredictor(segment.SegmentationPredictor, Accelerate
     stock = segment.SegmentationPredictor
     parts = (_PREDICTING, MASKS)  # type: ignore[assignment]
 
-    def construct_result(
-        self, pred: Tensor, img: Tensor, orig_img: Any, img_path: str, proto: Tensor
-    ) -> Any:
-        if not len(pred) or not has_kernels(proto) or not self.takes(MASKS):
-            return super().construct_result(pred, img, orig_img, img_path, proto)
-        rows, found = masks.predicted(
-            pred,
-            proto,
-            img.shape[2:],
-            orig_img.shape[:2],
-            native=self.args.retina_masks,
-            # A tracker that matches the detector's features to the rows needs them all.
-            drop_empty=getattr(self, "_feats", None) is None,
-        )
-        return Results(orig_img, path=img_path, names=self.model.names, boxes=rows, masks=found)
+    if MASK_MAKER == "_build_results":
+
+        def _build_results(self, *args: Any, **kwargs: Any) -> Any:
+            return _with_our_masks(self)(self, *args, **kwargs)
+
+    else:
+
+        def construct_result(self, *args: Any, **kwargs: Any) -> Any:
+            return _with_our_masks(self)(self, *args, **kwargs)
 
 
 class AcceleratedSegmentationValidator(segment.SegmentationValidator, AcceleratedValidator):
@@ -192,10 +186,10 @@ def _undecoded(runner: Any, part: Part, backend: Any, *, join: bool) -> Iterator
         return
     stock = model._predict_once
 
-    def predict_once(images: Any, profile: bool = False, embed: Any = None) -> Any:
-        if head.is_plain_inference(model, images, profile, embed):
-            return head.run(model, images, join=join)
-        return stock(images, profile, embed)
+    def predict_once(x: Any, *args: Any, **kwargs: Any) -> Any:
+        if head.is_plain_inference(model, x, *args, *kwargs.values()):
+            return head.run(model, x, join=join)
+        return stock(x, *args, **kwargs)
 
     vars(model)["_predict_once"] = predict_once
     try:
@@ -219,25 +213,38 @@ def _unobserved_model(runner: Any, backend: Any) -> Any:
     return None if observed or SUPPRESSION.obstacle(runner) or TOP_K.obstacle(model) else model
 
 
+def _with_our_masks(predictor: Any) -> Callable[..., Any]:
+    method = getattr(segment.SegmentationPredictor, MASK_MAKER)
+    return _calling(method, "ops", masks.STAND_INS) if predictor.takes(MASKS) else method
+
+
+_NMS_OPTIONS = inspect.signature(yolov8.non_max_suppression).parameters.keys()
+
+
 def _with_our_nms(method: Any) -> Callable[..., Any]:
-    """A private copy of a stock method, in which the name ``nms`` means ours."""
     if SUPPRESSION.obstacle(None):
         return method
     stock = method.__globals__["nms"].non_max_suppression
 
     def non_max_suppression(output: Any, *args: Any, **options: Any) -> Any:
-        prediction = output[0] if isinstance(output, (list, tuple)) else output
+        prediction = output
+        while isinstance(prediction, (list, tuple)):
+            prediction = prediction[0]
+        is_known = options.keys() <= _NMS_OPTIONS
         if isinstance(prediction, head.Undecoded):
-            rest = options.copy()
-            special = [rest.pop(name, False) for name in ("end2end", "return_idxs")]
-            reading = rest.pop("nc", 0), rest.pop("rotated", False)
-            if not any(special) and prediction.is_read_with(*reading):
-                return prediction.suppress(*args, **rest)
+            if is_known and (rows := prediction.suppress(*args, **options)) is not None:
+                return rows
             prediction = prediction.decoded()
-        chosen = yolov8.non_max_suppression if has_kernels(prediction) else stock
+        chosen = yolov8.non_max_suppression if is_known and has_kernels(prediction) else stock
         return chosen(prediction, *args, **options)
 
-    names = method.__globals__ | {"nms": SimpleNamespace(non_max_suppression=non_max_suppression)}
+    return _calling(method, "nms", {"non_max_suppression": non_max_suppression})
+
+
+def _calling(method: Any, module: str, stand_ins: Mapping[str, Any]) -> Callable[..., Any]:
+    """A private copy of a stock method, which finds ``stand_ins`` in the module of this name."""
+    changed = SimpleNamespace(**{**vars(method.__globals__[module]), **stand_ins})
+    names = method.__globals__ | {module: changed}
     copy = FunctionType(method.__code__, names, None, method.__defaults__, method.__closure__)
     copy.__kwdefaults__ = method.__kwdefaults__
     return copy
