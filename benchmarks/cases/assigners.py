@@ -125,7 +125,7 @@ def task_aligned(settings: Settings, images: int, objects: int, oriented: bool =
         if oriented:
             predicted, boxes = _turned(predicted), _turned(boxes)
         head = scene.logits.mT.contiguous().sigmoid(), predicted, points[:, :2]
-        inputs.append((*head, labels, boxes, torch.ones_like(labels)))
+        inputs.append((*head, labels, boxes, torch.ones_like(labels), points[:, 2]))
     scale = f"{images} images, {objects} objects each"
     yolo = _yolo(settings, "yolo11n-obb" if oriented else "yolo11n")
     return _beside_stock(yolo, run, inputs, scale, same_matches, 30)

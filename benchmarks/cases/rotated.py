@@ -171,7 +171,7 @@ def oriented_yolo(settings: Settings, candidates: int, anchors: int = 21_504) ->
         stock = require("ultralytics.utils.nms").non_max_suppression
         return Contender.over(partial(stock, **options), inputs, view)
 
-    options = {"iou_thres": 0.7, "nc": _CLASSES, "rotated": True}
+    options = {"iou_thres": 0.7, "max_det": 300, "nc": _CLASSES, "rotated": True}
     short = replace(settings, inputs=min(settings.inputs, 8))
     inputs = [(each,) for each in scenes.stream(prediction, short)]
     ours = Contender.over(partial(yolov8.non_max_suppression, **options), inputs, view)

@@ -27,7 +27,7 @@ def yolo(
     stream = scenes.stream(partial(scenes.yolo_prediction, version, batch, classes), settings)
     inputs, first = list(zip(stream)), stream[0]
     drop_in = importlib.import_module(f"fastanchors.compat.yolov{version}")
-    call = partial(drop_in.non_max_suppression, multi_label=multi_label)
+    call = partial(drop_in.non_max_suppression, multi_label=multi_label, max_det=_CAP)
     ours = Contender.over(call, [(each, confidence, 0.45) for each in stream], _view)
     options = version, confidence, multi_label
     peers: Peers = {
