@@ -37,7 +37,7 @@ def soft_nms(
 
     Returns:
         The picked rows with their decayed scores, in the order of picking, and their int64 numbers.
-        A row stays while its score is at least ``score_thresh``.
+        A row goes when a pick overlaps it and leaves its score below ``score_thresh``.
     """
     rows = as_tensor(as_rows(dets, "dets", extra_columns=1))
     boxes, scores = rows[:, :-1], rows[:, -1]
@@ -63,7 +63,26 @@ def soft_nms(
             scores, kept = decayed.sort(descending=True, stable=True)
         else:
             scores = scores[kept]
+    if floor is not None:
+        weak = _untouched(boxes, rows[:, -1], kept, floor, frames)
+        kept, scores = torch.cat([kept, weak]), torch.cat([scores, rows[weak, -1]])
     return like(torch.cat([boxes[kept], scores[:, None]], 1), dets), like(kept, dets)
+
+
+def _untouched(boxes: Tensor, scores: Tensor, picks: Tensor, floor: float, frames: int) -> Tensor:
+    """The rows that start at or below ``floor`` and that no pick overlaps, best first.
+
+    They come after ``picks``, which are all above it, and each is then a pick itself.
+    """
+    weak = (scores.to(working_dtype(scores)) <= floor).nonzero()[:, 0]
+    if not torch.compiler.is_compiling() and len(weak) == 0:
+        return weak
+    corners = boxes.detach()
+    _, ious = fastanchors.match_anchors(
+        corners[weak], corners[picks], 1, plus_one=True, frames=frames
+    )
+    weak = weak[ious == 0]
+    return weak[fastanchors.nms(corners[weak], scores[weak], 0, plus_one=True, frames=frames)]
 
 
 def box_voting(

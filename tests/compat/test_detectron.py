@@ -164,6 +164,25 @@ def test_soft_nms_without_a_floor_keeps_every_row(method):
     assert (kept.tolist(), dets[:, 4].tolist()) == ([1, 0], [0.75, 0])
 
 
+@pytest.mark.parametrize("method", ["linear", "gaussian", "hard"])
+def test_soft_nms_drops_a_low_score_only_where_a_pick_touches_it(kind, method):
+    rows = [
+        [50, 0, 59, 9, 0.0002],  # touched only by the next row, which is gone by then
+        [41, 0, 50, 9, 0.0005],
+        [32, 0, 41, 9, 0.0009],
+        [9, 9, 20, 20, 0.0008],  # one pixel of it lies in the best row
+        [0, 0, 9, 9, 0.9],
+    ]
+    given = torch.tensor(rows)
+    dets, kept = map(kind.take, detectron.soft_nms(kind.give(given), method=method))
+    assert kept.tolist() == [4, 2, 0] and torch.equal(dets, given[kept])
+    assert kind.take(detectron.soft_nms(kind.give(given[:4]), method=method)[1]).tolist() == [
+        2,
+        3,
+        0,
+    ]
+
+
 @pytest.mark.parametrize("number", range(7))
 def test_box_voting(kind, golden, number):
     _, data, args = load(golden, "detectron_box_voting")
