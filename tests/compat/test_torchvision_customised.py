@@ -307,3 +307,23 @@ def test_one_images_results_can_be_written_to(name):
     loss = second["scores"].square().sum()
     first["scores"].mul_(2)
     loss.backward()
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "attribute", "value"),
+    [
+        ("ssd", "", "nms_thresh", 1.5),
+        ("retinanet", "", "detections_per_img", -1),
+        ("faster_rcnn", "rpn", "nms_thresh", 2),
+        ("faster_rcnn", "roi_heads", "detections_per_img", -1),
+    ],
+)
+def test_a_setting_that_the_engine_refuses(name, path, attribute, value):
+    stock = detectors.build(name).eval()
+    model = accelerate(copy.deepcopy(stock))
+    for each in (stock, model):
+        setattr(part_of(each, path), attribute, value)
+    with torch.no_grad():
+        with pytest.warns(AccelerationWarning, match="nms_thresh is outside"):
+            found = model(detectors.images())
+        assert_same_detections(found, stock(detectors.images()))

@@ -1,6 +1,8 @@
 """The stock code that several parts stand in for."""
 
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 from torchvision.models.detection import _utils, anchor_utils
 from torchvision.ops import boxes
@@ -55,9 +57,20 @@ MATCHER = (
 )
 
 
-def suppression(caller: ModuleType, *more: str) -> tuple[Need, ...]:
-    """The clipping and NMS that ``caller`` does, and ``more`` functions that it calls."""
+def suppression(
+    caller: ModuleType,
+    *more: str,
+    cap: Callable[[Any], int | None] = lambda host: host.detections_per_img,
+) -> tuple[Need, ...]:
+    """The clipping and NMS that ``caller`` does, and ``more`` functions that it calls.
+
+    torchvision accepts any threshold, and slices by a negative ``cap``. The engine refuses both.
+    """
     return (
+        setting(
+            lambda host: 0 <= host.nms_thresh <= 1 and (cap(host) or 0) >= 0,
+            "nms_thresh is outside [0, 1], or its cap on the results is negative",
+        ),
         functions(caller, "box_ops.clip_boxes_to_image", "box_ops.batched_nms", *more),
         functions(boxes, "nms", "_batched_nms_coordinate_trick", "_batched_nms_vanilla"),
     )

@@ -26,7 +26,12 @@ _FILTERING = Part(
     "top-k and NMS",
     (
         own(RegionProposalNetwork, "filter_proposals", "_get_top_n_idx"),
-        *needs.suppression(rpn, "box_ops.remove_small_boxes", "det_utils._topk_min"),
+        *needs.suppression(
+            rpn,
+            "box_ops.remove_small_boxes",
+            "det_utils._topk_min",
+            cap=lambda host: host.post_nms_top_n(),
+        ),
     ),
 )
 PROPOSALS = Part(
