@@ -11,8 +11,9 @@ import functools
 import hashlib
 import inspect
 import re
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import ultralytics
 
@@ -29,7 +30,8 @@ def known_release(_: Any) -> str | None:
     return f"ultralytics is {ultralytics.__version__}, not 8.4.190 or a later 8.4"
 
 
-class SameSource(NamedTuple):
+@dataclass(frozen=True)
+class SameSource:
     """The need that these top-level ``names`` of a module are written as in ``CHECKED``."""
 
     module: ModuleType
