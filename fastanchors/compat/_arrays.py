@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastanchors._arguments import check_format
+from ._internals import check_format
 
 Array: TypeAlias = Any
 """A Tensor or a numpy.ndarray."""

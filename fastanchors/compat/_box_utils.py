@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 import fastanchors
-from fastanchors import BoxCoding, _arguments
+from fastanchors import BoxCoding
 
+from . import _internals
 from ._shared import cached_coding, floating
 
 _SIDES = BoxCoding.distance("centers")
@@ -61,7 +62,7 @@ def log_sum_exp(x: Tensor) -> Tensor:
 
 def encode(matched: Tensor, priors: Tensor, variances: Sequence[float]) -> Tensor:
     """The deltas that lead from centre-form ``priors`` to the corners ``matched``."""
-    _arguments.check_format(matched, "matched", "corners")
+    _internals.check_format(matched, "matched", "corners")
     return fastanchors.encode_boxes(floating(matched), priors, ssd_coding(variances))
 
 
@@ -76,8 +77,8 @@ def nms(
 
 def box_rows(boxes: Tensor, name: str, form: str = "corners") -> Tensor:
     """Floating ``[P, 4]``. An empty vector is no rows."""
-    shape = _arguments.tensor(boxes, name).shape
-    _arguments.check_format(boxes, name, form)
+    shape = _internals.tensor(boxes, name).shape
+    _internals.check_format(boxes, name, form)
     if shape[1:] != (4,) and shape != (0,):
         raise ValueError(f"{name} must have shape [P, 4], got {list(shape)}")
     return floating(boxes if len(shape) == 2 else boxes.view(0, 4))
@@ -86,7 +87,7 @@ def box_rows(boxes: Tensor, name: str, form: str = "corners") -> Tensor:
 def _coordinates(box_a: Tensor, box_b: Tensor) -> tuple[Tensor, ...]:
     """Both sets' low and high corners. A contiguous row a coordinate keeps each step vectorised."""
     box_a, box_b = box_rows(box_a, "box_a"), box_rows(box_b, "box_b")
-    dtype = _arguments.working_dtype(box_a, box_b)
+    dtype = _internals.working_dtype(box_a, box_b)
     return (
         *box_a.t().contiguous().to(dtype).view(2, 2, box_a.shape[0], 1).unbind(),
         *box_b.t().contiguous().to(dtype).view(2, 2, 1, box_b.shape[0]).unbind(),

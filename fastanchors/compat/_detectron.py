@@ -14,16 +14,6 @@ from torch import Tensor, nn
 
 import fastanchors
 from fastanchors import AnchorGrid, BoxCoding, Detections, SoftNMS
-from fastanchors._arguments import (
-    integer,
-    is_sequence,
-    real,
-    refuse_channels_first,
-    refuse_shape,
-    refuse_tracing,
-    working_dtype,
-)
-from fastanchors._rois import roi_rows
 
 from . import _shared
 from ._arrays import (
@@ -39,6 +29,16 @@ from ._arrays import (
     take,
 )
 from ._detectron_merging import SoftMethod, VoteMethod, checked_method, voting
+from ._internals import (
+    integer,
+    is_sequence,
+    real,
+    refuse_channels_first,
+    refuse_shape,
+    refuse_tracing,
+    roi_rows,
+    working_dtype,
+)
 
 UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 import fastanchors
-from fastanchors._arguments import real, working_dtype
 from fastanchors.merging import ScoreRule
 
 from ._arrays import Array, as_rows, as_tensor, like
+from ._internals import real, working_dtype
 
 SoftMethod: TypeAlias = Literal["linear", "gaussian", "hard"]
 VoteMethod: TypeAlias = Literal["ID", "AVG", "IOU_AVG", "GENERALIZED_AVG", "QUASI_SUM", "TEMP_AVG"]

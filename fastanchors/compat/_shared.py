@@ -7,7 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from fastanchors import BoxCoding, _arguments, just_below, paste_masks
+from fastanchors import BoxCoding, just_below, paste_masks
+
+from . import _internals
 
 MAX_PICKS = 32  # the largest top_k that the assigners take
 
@@ -43,7 +45,7 @@ def pasted_at_least(
     threshold: float,
 ) -> Tensor:
     """``paste_masks`` under these frameworks' threshold, which is inclusive."""
-    below = just_below(threshold, _arguments.working_dtype(masks, boxes))
+    below = just_below(threshold, _internals.working_dtype(masks, boxes))
     return paste_masks(masks, boxes, size, rule=rule, threshold=below)
 
 
@@ -60,7 +62,7 @@ def output_limit(limit: int | None, scores: Sequence[Tensor]) -> int | None:
 
     The originals only slice by it, so users pass huge ones, and a result has that many rows.
     """
-    _arguments.refuse_tracing("the number of scores decides how results are cut")
+    _internals.refuse_tracing("the number of scores decides how results are cut")
     total = sum([level.numel() for level in scores])
     if limit is not None and isinstance(total, torch.SymInt):  # an export must serve both cases
         return torch.sym_min(limit, total)
@@ -72,7 +74,7 @@ def cached_coding(
 ) -> BoxCoding:
     """``convention(values, *more)``. The originals take variances or weights in every call."""
     make = _make if torch.compiler.is_compiling() else _remembered
-    return make(convention, _arguments.reals(values, "variances or weights"), *more)
+    return make(convention, _internals.reals(values, "variances or weights"), *more)
 
 
 def _make(convention: Callable[..., BoxCoding], *arguments: object) -> BoxCoding:

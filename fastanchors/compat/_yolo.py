@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from fastanchors import NMS, AnchorGrid, BoxCoding, Detections, _arguments, detections
+from fastanchors import NMS, AnchorGrid, BoxCoding, Detections, detections
 from fastanchors.engine import Activation
 
+from . import _internals
 from ._shared import output_limit
 
 Prediction: TypeAlias = Tensor | Sequence[Tensor]
@@ -24,25 +25,25 @@ _ROTATED_NMS = NMS(overlap="probiou", greedy=False)
 
 def checked_prediction(prediction: Prediction) -> Tensor:
     """The inference output, which a model in validation mode returns first in nested tuples."""
-    _arguments.refuse_tracing("each image's number of detections becomes a constant")
+    _internals.refuse_tracing("each image's number of detections becomes a constant")
     if type(prediction) is not Tensor:
         while isinstance(prediction, (list, tuple)) and prediction:
             prediction = prediction[0]
-        prediction = _arguments.tensor(prediction, "prediction")
+        prediction = _internals.tensor(prediction, "prediction")
     if prediction.dim() != 3:
         raise ValueError(f"prediction must have 3 dimensions, got {list(prediction.shape)}")
     return prediction
 
 
 def fraction(value: float, name: str) -> float:
-    number = value if type(value) is float else _arguments.real(value, name)
+    number = value if type(value) is float else _internals.real(value, name)
     if not 0 <= number <= 1:
         raise ValueError(f"{name} must be in [0, 1], got {value}")
     return number
 
 
 def limit(value: int, name: str) -> int:
-    count = value if type(value) is int else _arguments.integer(value, name)
+    count = value if type(value) is int else _internals.integer(value, name)
     if count < 0:
         raise ValueError(f"{name} must not be negative, got {count}")
     return count
@@ -52,7 +53,7 @@ def class_list(classes: Classes) -> list[int]:
     """Both command lines take one class as a bare number."""
     if isinstance(classes, (set, frozenset)):
         classes = list(classes)
-    return _arguments.integers(classes if _arguments.is_sequence(classes) else [classes], "classes")
+    return _internals.integers(classes if _internals.is_sequence(classes) else [classes], "classes")
 
 
 def with_known_objects(rows: Tensor, labels: Sequence[Any], first_class: int, count: int) -> Tensor:
@@ -63,7 +64,7 @@ def with_known_objects(rows: Tensor, labels: Sequence[Any], first_class: int, co
     images, _, columns = rows.shape
     if len(labels) != images:
         raise ValueError(f"labels must have one entry per image ({images}), got {len(labels)}")
-    rows = rows.to(_arguments.working_dtype(rows))
+    rows = rows.to(_internals.working_dtype(rows))
     added = rows.new_zeros((images, max(map(len, labels)), columns))
     for image, objects in enumerate(labels):
         if len(objects):

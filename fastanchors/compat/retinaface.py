@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 import fastanchors
-from fastanchors import AnchorGrid, _arguments
+from fastanchors import AnchorGrid
 
-from . import _multibox
+from . import _internals, _multibox
 from ._arrays import Array, as_array, as_tensor
 from ._box_utils import (
     box_rows,
@@ -65,7 +65,7 @@ class PriorBox:
     ) -> None:
         if image_size is None or not hasattr(image_size, "__len__") or len(image_size) < 2:
             raise TypeError(f"image_size must be (height, width), got {image_size!r}")
-        _arguments.refuse_channels_first(image_size, "image_size")
+        _internals.refuse_channels_first(image_size, "image_size")
         self.min_sizes = cfg["min_sizes"]
         self.steps = cfg["steps"]
         self.clip = cfg["clip"]
@@ -83,7 +83,7 @@ class PriorBox:
         if not (isinstance(height, torch.SymInt) or isinstance(width, torch.SymInt)):
             return fastanchors.grid_anchors(self._grid(), device=default_device())
         # A grid holds plain numbers, so an export with dynamic sizes places them in pixels first.
-        steps = _arguments.integers(self.steps, "steps")
+        steps = _internals.integers(self.steps, "steps")
         maps = [((height + step - 1) // step, (width + step - 1) // step) for step in steps]
         grid = AnchorGrid.retinaface(1, self.min_sizes, steps)
         pixels = fastanchors.grid_anchors(grid, maps, dtype=torch.float64, device=default_device())

@@ -7,10 +7,8 @@ import torch
 from torch import Tensor, nn
 
 import fastanchors
-from fastanchors import _arguments
-from fastanchors._groups import places_in_groups
 
-from . import _multibox
+from . import _internals, _multibox
 from ._box_utils import (
     box_rows,
     center_size,
@@ -139,9 +137,9 @@ class Detect(nn.Module):
         super().__init__()
         if not nms_thresh > 0:
             raise ValueError(f"nms_thresh must be above 0, got {nms_thresh}")
-        self.num_classes = _arguments.integer(num_classes, "num_classes")
+        self.num_classes = _internals.integer(num_classes, "num_classes")
         self.background_label = bkg_label
-        self.top_k = _arguments.integer(top_k, "top_k")
+        self.top_k = _internals.integer(top_k, "top_k")
         self.conf_thresh = conf_thresh
         self.nms_thresh = nms_thresh
         self.variance = list(_VARIANCE)
@@ -287,7 +285,9 @@ def _is_square(size: Any) -> bool:
 
 def _by_class(found: fastanchors.Detections, classes: int, top_k: int) -> Tensor:
     """Moves each row to its class's next free place."""
-    ranks = places_in_groups(found.labels, classes if torch.compiler.is_exporting() else None)
+    ranks = _internals.places_in_groups(
+        found.labels, classes if torch.compiler.is_exporting() else None
+    )
     # Padding is all zeros, so it can land on the background's first row.
     places = torch.add(ranks, found.labels, alpha=top_k).mul_(found.labels > 0)
     rows = torch.cat([found.scores.unsqueeze(2), found.boxes], 2)

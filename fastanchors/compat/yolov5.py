@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from fastanchors.engine import count_list
-
 from . import _yolo
 
 __all__ = ["non_max_suppression"]
@@ -64,4 +62,4 @@ def non_max_suppression(
     extras = (
         [_yolo.kept_columns(masks, found) * _yolo.kept_columns(objectness, found)] if nm else []
     )
-    return _yolo.unpadded(_yolo.table(found, *extras), count_list(found.counts))
+    return _yolo.unpadded(_yolo.table(found, *extras), found.counts.tolist())

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from fastanchors import Detections
-from fastanchors._arguments import is_sequence, working_dtype
-from fastanchors.engine import count_list
 
 from . import _yolo
+from ._internals import is_sequence, working_dtype
 
 __all__ = ["non_max_suppression"]
 
@@ -168,7 +167,7 @@ def non_max_suppression(
     if candidates is not None:
         candidates.extend(_in_order(*select(None, None, scores.numel()), num_classes))
     padded, found = select(_yolo.fraction(iou_thres, "iou_thres"), max_det, max_nms)
-    counts = count_list(found.counts)
+    counts = found.counts.tolist()
     rows = _yolo.unpadded(padded, counts)
     if in_place and not rotated:
         centers, halves = prediction[:, :2], prediction[:, 2:4] / 2
@@ -178,7 +177,7 @@ def non_max_suppression(
 
 def _in_order(padded: Tensor, found: Detections, num_classes: int) -> list[Tensor]:
     """Each image's rows by prediction and then by class, or nothing if there are none."""
-    counts = count_list(found.counts)
+    counts = found.counts.tolist()
     places = _yolo.unpadded(found.indices * num_classes + found.labels, counts)
     return [rows[place.argsort()] for rows, place in zip(padded, places)] if any(counts) else []
 
@@ -200,5 +199,5 @@ def _filter_finished(
         indices = [marks.nonzero()[:max_det, 0] for marks in passes]
     else:  # sorted to the front, so that the whole batch waits for a GPU once
         order = passes.argsort(dim=1, descending=True, stable=True)[:, :max_det]
-        indices = _yolo.unpadded(order, count_list(passes.sum(1)))
+        indices = _yolo.unpadded(order, passes.sum(1).tolist())
     return [prediction[image, kept] for image, kept in enumerate(indices)], indices

@@ -5,7 +5,8 @@ from detectron2.modeling.matcher import Matcher
 from torch import Tensor
 
 from fastanchors import just_above, match_anchors
-from fastanchors._overlap import Rotation
+
+from .._internals import Rotation
 
 _ANY_OVERLAP = just_above(0)
 

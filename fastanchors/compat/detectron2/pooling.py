@@ -8,9 +8,9 @@ from detectron2.structures import Boxes
 from torch import Tensor
 
 from fastanchors import LevelRule
-from fastanchors._rois import joined_boxes
 from fastanchors._takeover import Accelerated, Part, functions, own
 
+from .._internals import joined_boxes
 from .._pooling import aligning, pool
 
 _POOLING = Part(

@@ -11,7 +11,8 @@ from detectron2.structures import Boxes, Instances, RotatedBoxes
 from torch import Tensor
 
 from fastanchors import Detections, ImageDetections
-from fastanchors._arguments import working_dtype
+
+from .._internals import working_dtype
 
 ImageSizes = Sequence[tuple[int, int]]
 

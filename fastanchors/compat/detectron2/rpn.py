@@ -11,9 +11,9 @@ from detectron2.structures import Boxes, ImageList, Instances, rotated_boxes
 from torch import Tensor
 
 from fastanchors import AnchorGrid, just_above, proposals
-from fastanchors._arguments import working_dtype
 from fastanchors._takeover import Accelerated, Part, functions, is_original, own, setting
 
+from .._internals import working_dtype
 from .._shared import matched, output_limit
 from . import needs, results
 from .conventions import coding_of, grid_of

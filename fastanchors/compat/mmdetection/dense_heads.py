@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from fastanchors import Detections, detections, just_above, just_below
-from fastanchors._arguments import working_dtype
 from fastanchors._takeover import Accelerated, Need, Part, functions, member, own, setting
 
+from .._internals import working_dtype
 from . import geometry, suppression
 from .suppression import Metas, Settings
 

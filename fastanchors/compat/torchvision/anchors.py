@@ -10,7 +10,8 @@ from torchvision.models.detection import anchor_utils
 from torchvision.models.detection.image_list import ImageList
 
 from fastanchors import AnchorGrid, grid_anchors
-from fastanchors._arguments import working_dtype
+
+from .._internals import working_dtype
 
 _Size: TypeAlias = tuple[int, ...]
 _Tables: TypeAlias = tuple[tuple[tuple[float, ...], ...], ...]

@@ -8,10 +8,10 @@ from torch import Tensor
 from torchvision.models.detection import _utils
 
 from fastanchors import BoxCoding, decode_boxes, encode_boxes
-from fastanchors._arguments import check_format
 from fastanchors.coding import AnchorForm
 
 from .. import _shared
+from .._internals import check_format
 from .._shared import floating
 
 

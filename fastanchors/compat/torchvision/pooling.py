@@ -9,9 +9,9 @@ from torchvision.ops import boxes as box_ops
 from torchvision.ops import poolers
 
 from fastanchors import LevelRule, roi_align
-from fastanchors._rois import joined_boxes
 from fastanchors._takeover import Accelerated, Part, functions, member, own
 
+from .._internals import joined_boxes
 from .._shared import floating
 from .dynamic import largest
 

@@ -10,9 +10,9 @@ from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import RegionProposalNetwork
 
 from fastanchors import AnchorGrid, BoxCoding, Detections, detections, encode_boxes, just_below
-from fastanchors._arguments import working_dtype
 from fastanchors._takeover import Accelerated, Part, functions, is_original, own, setting
 
+from .._internals import working_dtype
 from .._shared import fixed_limit, floating, matched, output_limit
 from . import needs, whole
 from .anchors import check_head, corner_anchors, for_detection

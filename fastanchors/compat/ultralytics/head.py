@@ -17,7 +17,6 @@ from ultralytics.nn.modules.head import OBB
 from ultralytics.nn.tasks import BaseModel
 
 from fastanchors import AnchorGrid, BoxCoding, Detections, detections, grid_anchors
-from fastanchors.engine import count_list
 
 from .. import _yolo
 from .._shared import has_kernels
@@ -199,7 +198,7 @@ class Undecoded:
         # A head without bins can give a negative side. Ours overlaps nothing, so it shows here.
         if rotated and self.stand_in.reg_max == 1 and (found.boxes[..., 2:4] < 0).any():
             return None
-        return _yolo.unpadded(self.stand_in.table(self.raw, found), count_list(found.counts))
+        return _yolo.unpadded(self.stand_in.table(self.raw, found), found.counts.tolist())
 
 
 def _sizes(raw: dict[str, Any]) -> list[Sequence[int]]:

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from ultralytics.utils import ops
 
-from fastanchors import _arguments, prototype_masks
+from fastanchors import prototype_masks
 
+from .. import _internals
 from .._shared import has_kernels
 
 
@@ -24,7 +25,7 @@ def process_mask(
     if upsample:
         return _masks(protos, masks_in, bboxes, shape, letterbox=False)
     height, width = protos.shape[1:]
-    bboxes = bboxes.to(_arguments.working_dtype(bboxes))
+    bboxes = bboxes.to(_internals.working_dtype(bboxes))
     scaled = bboxes[:, 0::2] * (width / shape[1]), bboxes[:, 1::2] * (height / shape[0])
     bboxes = torch.stack(scaled, 2).flatten(1)
     return _masks(protos, masks_in, bboxes, (height, width), letterbox=False)
@@ -73,7 +74,7 @@ def _crops_by_centers() -> bool:
 def _masks(
     prototypes: Tensor, coefficients: Tensor, boxes: Tensor, size: Sequence[int], *, letterbox: bool
 ) -> Tensor:
-    boxes = boxes.to(prototypes.device, _arguments.working_dtype(boxes))
+    boxes = boxes.to(prototypes.device, _internals.working_dtype(boxes))
     if _crops_by_centers():
         boxes = boxes - 0.5
     flags = prototype_masks(
