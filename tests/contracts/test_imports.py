@@ -21,7 +21,7 @@ def imports(node):
             yield from imports(child)
 
 
-def test_there_is_no_cycle():
+def import_graph():
     files = {
         ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
             ".__init__"
@@ -37,8 +37,23 @@ def test_there_is_no_cycle():
                 if isinstance(node, ast.ImportFrom):
                     base = importlib.util.resolve_name("." * node.level + (node.module or ""), home)
                 graph[name].add(inner if (inner := f"{base}.{alias.name}") in files else base)
+    return graph
+
+
+def test_there_is_no_cycle():
+    graph = import_graph()
     assert "fastanchors.conventions" in graph["fastanchors.grid"]
     graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_compat_reaches_private_modules_through_one_of_its_own():
+    def is_private(name):
+        is_free = name.startswith("fastanchors.compat") or name == "fastanchors._takeover"
+        return name.startswith("fastanchors.") and "._" in name and not is_free
+
+    graph = import_graph()
+    users = [name for name in graph if ".compat" in name and any(map(is_private, graph[name]))]
+    assert users == ["fastanchors.compat._internals"]
 
 
 def test_no_framework_comes_with_the_package():

@@ -13,9 +13,9 @@ from torchvision.models.detection import transform
 from torchvision.models.detection.image_list import ImageList
 
 from fastanchors import Detections
-from fastanchors._registration import storable
 from fastanchors._takeover import functions, member
 
+from .._internals import storable
 from . import dynamic
 
 Size: TypeAlias = tuple[int, int]
