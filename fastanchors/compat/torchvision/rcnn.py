@@ -10,9 +10,9 @@ from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import RegionProposalNetwork
 
 from fastanchors import AnchorGrid, BoxCoding, Detections, detections, encode_boxes, just_below
-from fastanchors._arguments import working_dtype
 from fastanchors._takeover import Accelerated, Part, functions, is_original, own, setting
 
+from .._internals import working_dtype
 from .._shared import fixed_limit, floating, matched, output_limit
 from . import needs, whole
 from .anchors import check_head, corner_anchors, for_detection
@@ -26,7 +26,12 @@ _FILTERING = Part(
     "top-k and NMS",
     (
         own(RegionProposalNetwork, "filter_proposals", "_get_top_n_idx"),
-        *needs.suppression(rpn, "box_ops.remove_small_boxes", "det_utils._topk_min"),
+        *needs.suppression(
+            rpn,
+            "box_ops.remove_small_boxes",
+            "det_utils._topk_min",
+            cap=lambda host: host.post_nms_top_n(),
+        ),
     ),
 )
 PROPOSALS = Part(
