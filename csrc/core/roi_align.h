@@ -75,7 +75,7 @@ struct SampledSide {
     Real here[Samples], next[Samples];
     for (int i = 0; i < Samples; ++i) {
       const Real at = known.position(bin, i), within = clamp(at, 0, Real(lines - 1));
-      const Real counts = Real((at >= -1) & (at <= Real(lines)));
+      const Real counts = at >= -1 && at <= Real(lines) ? 1 : 0;
       low[i] = line_at(within);
       const Real past = within - Real(low[i]);
       here[i] = counts * (1 - past), next[i] = counts * past;
@@ -156,7 +156,9 @@ struct Pooling {
 
  private:
   // Both are below 2^31, and a division of 64 bits takes several times as long.
-  FA_INLINE int64_t list_of(int64_t number) const { return uint32_t(number) / uint32_t(rows); }
+  FA_INLINE int64_t list_of(int64_t number) const {
+    return lists == 1 ? 0 : uint32_t(number) / uint32_t(rows);
+  }
 
   // The frameworks keep image numbers as floats. -1 stands for any that is not below `end`.
   static FA_INLINE int32_t index(const RowView& view, int64_t list, int64_t row, int64_t end) {

@@ -16,6 +16,7 @@ namespace {
 
 // The most quads in a tile's rows, and in its columns.
 constexpr int64_t kTileHeight = 512, kTileWidth = 2048;
+constexpr int64_t kAhead = 1024;  // values
 
 // So few columns would leave most lanes idle, so the rows of a narrow matrix lie in vectors
 // instead.
@@ -24,8 +25,9 @@ bool is_narrow(const BoxIouParams<Real>& params) {
   return !params.geometry.is_rotated() && 2 * params.columns <= kLanes<Real>;
 }
 
-// Some consecutive rows of an input, as quads.
-template <class Real>
+// Some consecutive rows of an input, as quads. `Count` is a row's quads, or 0 if that may vary. A
+// known one spares a product for each lane's address.
+template <class Real, int Count>
 class Quads {
  public:
   Quads(const RowView& view, const AnyOverlap<Real>& geometry)
@@ -45,7 +47,17 @@ class Quads {
     table_ = rows;
   }
 
-  FA_INLINE const Real* operator[](int64_t row) const { return table_ + row * width_; }
+  FA_INLINE const Real* operator[](int64_t row) const {
+    return table_ + row * (Count ? 4 * Count : width_);
+  }
+
+  // For a pass that takes a vector of boxes at a time, and does too little with each to hide the
+  // wait for memory.
+  FA_INLINE void fetch_ahead(int64_t row) const {
+    for (int i = 0; i < 4 * kLanes<Real>; i += 64 / sizeof(Real)) {
+      __builtin_prefetch((*this)[row] + kAhead + i);
+    }
+  }
 
   // Row `row(lane)` in each lane, as an overlap type takes it.
   template <class Row>
@@ -82,6 +94,7 @@ class Comparer {
     b_.read(tile.image, tile.first, tile.rows);
     Real* const out = params_.out + tile.image * params_.rows + tile.first;
     for_each_vector<Real>(tile.rows, [&](int64_t first, auto lane) FA_BODY {
+      a_.fetch_ahead(first), b_.fetch_ahead(first);
       put(out + first, out + tile.rows,
           geometry().template overlap<V>(a_.in_lanes(lane), b_.in_lanes(lane)));
     });
@@ -134,6 +147,7 @@ class Comparer {
     Real* const out = params_.out + (tile.image * params_.rows + tile.first) * columns;
     const Overlap geometry = this->geometry();
     for_each_vector<Real>(tile.rows, [&](int64_t first, auto lane) FA_BODY {
+      a_.fetch_ahead(first);
       for (int64_t column = 0; column < columns; ++column) {
         const V values =
             geometry.template overlap<V>(a_.in_lanes(lane), splat_frames_of(b_[column]));
@@ -154,6 +168,7 @@ class Comparer {
       pairs_.reserve(kTileWidth + count * lanes);
     }
     for_each_vector<Real>(columns.size(), [&](int64_t first, auto lane) {
+      b_.fetch_ahead(first);
       Box<V>* const block = &blocks_[first / lanes * quads];
       for (int quad = 0; quad < quads; ++quad) block[quad] = b_.in_lanes(lane)(quad);
       if constexpr (kRotated) {
@@ -220,7 +235,7 @@ class Comparer {
 
   const BoxIouParams<Real>& params_;
   const Overlap geometry_;
-  Quads<Real> a_, b_;
+  Quads<Real, kRotated ? kRotatedQuads : std::is_same_v<Overlap, Upright<Real>>> a_, b_;
   Scratch<Box<V>> blocks_, hulls_;  // of the columns: [block, quad] and [block]
   Scratch<Pair> pairs_;
   int64_t waiting_ = 0, overlaps_ = 0;
