@@ -26,8 +26,7 @@ def is_compiling() -> bool:
 
 def passable(op: Any, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """From all of a call's arguments by name, the ``args`` and ``kwargs`` of an equal call."""
-    if op is ops.detections.default:
-        _require_known_maps(given)
+    _refuse_misread_convolutions()
     given = tree_map_only(float, _finite, given)
     if given.get("factors") == []:  # csrc/ops/detections.cpp knows this stand-in
         given["factors"] = [given["scores"][0].new_empty(0, dtype=torch.bool)]
@@ -46,14 +45,25 @@ def passable(op: Any, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str,
     return tuple([given.pop(a.name) for a in op._schema.arguments if not a.kwarg_only]), given
 
 
-def _require_known_maps(given: dict[str, Any]) -> None:
-    """A detector that resizes a dynamic image gives wrong scores in a package, with no error."""
-    sides = [side for level in given["scores"] if level.dim() > 3 for side in level.shape[-2:]]
-    for side in [*sides, *(given["feature_sizes"] or [])]:
-        if isinstance(side, torch.SymInt) and not side.node.has_hint():
+def _refuse_misread_convolutions() -> None:
+    """Those recorded so far, which are all that an op can see.
+
+    Where a size comes from a tensor's values, torch takes a convolution's result to be contiguous.
+    Inductor makes it channels-last on the CPU, and a package then reads it wrongly, with no error.
+    """
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    mode: Any = get_proxy_mode()
+    if mode is None:  # a dry run
+        return
+    convolution = torch.ops.aten.convolution.default
+    for node in mode.tracer.graph.find_nodes(op="call_function", target=convolution):
+        shape = node.args[0].meta["val"].shape
+        if any([isinstance(size, torch.SymInt) and not size.node.has_hint() for size in shape]):
             raise ValueError(
-                "AOTInductor needs feature maps whose sizes follow from the inputs' shapes, but "
-                "these are computed from tensor values. Export this model with a fixed image size"
+                "AOTInductor miscompiles a convolution whose input has a size that depends on "
+                f"tensor values, as {list(shape)} does. Export a detector that resizes its images "
+                "with a fixed image size, and give a head's regions a fixed number with max_output"
             )
 
 

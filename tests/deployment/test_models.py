@@ -23,5 +23,5 @@ def test_a_model(name, where):
 @torch.no_grad()
 def test_a_dynamic_size_is_refused_where_the_model_computes_its_own():
     free = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
-    with pytest.raises(ValueError, match="with a fixed image size"):
+    with pytest.raises(ValueError, match=r"miscompiles a convolution.*a fixed image size"):
         compiled(sparse("retinanet")[1], (detectors.images()[:1],), ([free],))

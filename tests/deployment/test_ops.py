@@ -72,6 +72,33 @@ def test_a_program_of_an_earlier_release():
     assert_close(torch._inductor.aoti_load_package(path)(*inputs), results)
 
 
+@torch.no_grad()
+def test_a_convolution_over_a_varying_number_of_regions_is_refused():
+    def program(features, weight, boxes):
+        boxes = boxes[fastanchors.nms(boxes, boxes[:, 0], 0.5)]
+        pooled = fastanchors.roi_align(
+            [features], boxes[None], 7, [1], sampling_ratio=2, aligned=True
+        )
+        masks = torch.conv2d(pooled[0], weight)[:, 0]
+        return fastanchors.paste_masks(masks, boxes, (20, 20), rule="torchvision")
+
+    inputs = torch.rand(1, 3, 20, 20), torch.rand(2, 3, 3, 3), 20 * torch.rand(5, 4)
+    with pytest.raises(ValueError, match=r"miscompiles a convolution.*max_output"):
+        compiled(Function(program), inputs)
+
+
+def test_torch_still_mistakes_the_layout_of_such_a_convolution():
+    """The refusal can go once this fails."""
+
+    def program(maps, weight, chosen):
+        return torch.conv2d(maps[chosen], weight)
+
+    weight = torch.rand(2, 3, 3, 3).contiguous(memory_format=torch.channels_last)
+    inputs = torch.rand(5, 3, 7, 7), weight, torch.arange(5) > 1
+    (recorded,) = torch.export.export(Function(program), inputs).graph.output_node().args[0]
+    assert recorded.meta["val"].stride(3) == 1 != program(*inputs).stride(3)
+
+
 def test_an_empty_list_is_refused_by_name():
     def program(like):
         return fastanchors.ssd_priors(300, [], [], [], [], []) + like
