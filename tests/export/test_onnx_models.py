@@ -38,12 +38,17 @@ def assert_finds(expected, fields):
     assert_same_detections(found, expected)
 
 
-@pytest.mark.parametrize("name", ["mask_rcnn", "fcos", "ssd"])
-def test_torchvision_with_dynamic_batch_and_image_size(name):
+def exportable_pair(name):
     stock, model = pair(name)
     for norm in (*stock.modules(), *model.modules()):
         if isinstance(norm, torch.nn.GroupNorm):
             norm.num_groups = 4  # as in a real FCOS; torch cannot export groups of one channel
+    return stock, model
+
+
+@pytest.mark.parametrize("name", ["mask_rcnn", "fcos", "ssd"])
+def test_torchvision_with_dynamic_batch_and_image_size(name):
+    stock, model = exportable_pair(name)
     exported = runtimes.export(Padded(model), (photos(*SIZES[0]),), [free(0, 2, 3)])
     for runtime in runtimes.RUNTIMES:
         run = runtimes.load(exported, runtime)

@@ -64,7 +64,8 @@ def free_sizes(inputs):
     return sizes
 
 
-def saved_and_loaded(module, inputs, dynamic_shapes=None):
+def saved_and_loaded(module, inputs, dynamic_shapes=None, strict=False):
     file = io.BytesIO()
-    torch.export.save(torch.export.export(module, inputs, dynamic_shapes=dynamic_shapes), file)
+    program = torch.export.export(module, inputs, dynamic_shapes=dynamic_shapes, strict=strict)
+    torch.export.save(program, file)
     return torch.export.load(file)

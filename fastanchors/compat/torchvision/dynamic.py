@@ -22,14 +22,21 @@ _RESIZING = Part(
 
 def is_stack(images: Any) -> bool:
     """Whether ``images`` is one tensor with a dynamic number of them, which no loop may count."""
-    return isinstance(images, Tensor) and isinstance(images.shape[0], torch.SymInt)
+    return isinstance(images, Tensor) and _is_dynamic(images.shape[0])
+
+
+def _is_dynamic(size: int) -> bool:
+    """Under ``strict=True``, a symbolic size passes for an ``int``."""
+    if not torch.compiler.is_exporting():
+        return False
+    return not torch.fx.experimental.symbolic_shapes.has_static_value(size)
 
 
 def applies(images: Sequence[Tensor], steps: Any) -> bool:
     """Whether a size is dynamic, and the transform ``steps`` resizes as torchvision's does."""
     if not torch.compiler.is_exporting() or _RESIZING.obstacle(steps):
         return False
-    return is_stack(images) or any([isinstance(n, torch.SymInt) for x in images for n in x.shape])
+    return is_stack(images) or any([_is_dynamic(n) for x in images for n in x.shape])
 
 
 def batch_of(stacks: Sequence[Tensor], steps: Any) -> ImageList:
@@ -54,10 +61,17 @@ def batch_of(stacks: Sequence[Tensor], steps: Any) -> ImageList:
 
 def largest(size: Any) -> Any:
     """For a size that :func:`batch_of` has made, its value for the largest image."""
-    if not isinstance(size, torch.SymInt) or size.node.hint is not None:
+    if not _is_dynamic(size):
         return size
-    node: Any = size.node
-    return int(node.shape_env.bound_sympy(node.expr).upper)
+    shapes = torch.fx.experimental.symbolic_shapes
+    is_read = shapes.has_free_unbacked_symbols(torch.empty(0, size))
+    if not (is_read and shapes.statically_known_true(size <= 2**31)):
+        return size
+    exceeded = 0  # by bisection, since `strict=True` cannot trace a read of the bound
+    for bit in reversed(range(31)):
+        if not shapes.statically_known_true(size <= exceeded + 2**bit):
+            exceeded += 2**bit
+    return exceeded + 1
 
 
 def _resized(stack: Tensor, steps: Any) -> Tensor:
