@@ -115,7 +115,10 @@ def test_soft_nms():
             fa.soft_nms_padded(boxes, scores, method="gaussian", idxs=groups, max_output=30),
         )
 
-    check(program, *BATCHES, dynamic=[free(0, 1)] * 3)
+    model = check(program, *BATCHES, dynamic=[free(0, 1)] * 3)
+    # OpenVINO can find NaN greater than a number, so a loop asks that only of its count of scores.
+    bodies = [node.attribute[0].g for node in model.graph.node if node.op_type == "Loop"]
+    assert [sum("Greater" in node.op_type for node in body.node) for body in bodies] == [1, 1]
 
 
 @pytest.mark.slow

@@ -23,21 +23,18 @@ def picks(
     a Python number, since the exporter cannot store a constant of a loop.
     """
 
-    def is_in(scores: Tensor) -> Tensor:
-        return -scores <= 0  # with `>=`, a NaN could keep the loop going; see _comparisons.py
-
     def goes_on(turn: Tensor, scores: Tensor, *rest: Tensor) -> Tensor:
         # Not `any`, which a runtime may find true of a batch without images.
-        return (is_in(scores) & (turn <= rest[-1])).sum() > 0
+        return ((scores >= 0) & (turn <= rest[-1])).sum() > 0
 
     def pick(*state: Tensor) -> tuple[Tensor, ...]:
         turn, scores, turns, values, boxes, groups, _ = state
         tops = scores == scores.amax(1, keepdim=True)
         place = (tops.cumsum(1) == 0).sum(1, keepdim=True)
-        picked = tops & (tops.cumsum(1) == 1) & is_in(scores)
+        picked = tops & (tops.cumsum(1) == 1) & (scores >= 0)
         best = boxes.gather(1, place[..., None].expand(-1, -1, boxes.shape[2]))
         overlaps = overlap(best, boxes).where(groups == groups.gather(1, place), 0)
-        others = decay(scores, overlaps).where(is_in(scores) & ~picked, -1)
+        others = decay(scores, overlaps).where((scores >= 0) & ~picked, -1)
         return turn + 1, others, torch.where(picked, turn, turns), scores.where(picked, values)
 
     last = as_tensor([2**30 if limit is None else torch.sym_min(limit, 2**30)])
