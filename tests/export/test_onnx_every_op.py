@@ -74,7 +74,7 @@ def test_a_form_gives_what_the_kernels_give(name):
 @pytest.mark.parametrize("name", sorted(set(raw.op_names()) - set(FORMS)))
 def test_an_op_without_a_form_is_named(name):
     call = valid_call(scenes.seeded(0), name)
-    with pytest.raises(NotImplementedError, match=f"cannot export {name} to ONNX"):
+    with pytest.raises(NotImplementedError, match=f"cannot export {name} to ONNX.*been written"):
         lowered(call.op, **call.arguments)
 
 

@@ -63,7 +63,7 @@ def form_of(op: Any, given: dict[str, Any]) -> Function:
     """The op's form, bound to a call's arguments."""
     name = op.name().partition("::")[2]
     if name not in FORMS:
-        _calls.refuse(name, "it has no form in standard operators")
+        _calls.refuse(name, "no translation of it has been written")
     _calls.check(op, given)
 
     def form() -> Any:
