@@ -1,5 +1,6 @@
 """Exports a function to ONNX, and runs the result in ONNX Runtime and in OpenVINO."""
 
+import io
 import logging
 import os
 import sys
@@ -57,6 +58,13 @@ def export(function, inputs=(), dynamic=None):
     assert {node.domain for node in model.graph.node} <= {""} and not model.functions
     needed("onnx").checker.check_model(model)
     return model
+
+
+def traced(module, inputs, **options):
+    """The ONNX model from the old exporter."""
+    onnx, file = needed("onnx"), io.BytesIO()
+    torch.onnx.export(module, inputs, file, dynamo=False, **options)
+    return onnx.load_from_string(file.getvalue())
 
 
 def load(model, runtime):

@@ -13,6 +13,7 @@ import torch
 
 from fastanchors import AccelerationWarning, accelerate, acceleration_report, restore
 
+from ...support import runtimes
 from ...support.pages import run_page
 from . import models  # skips without detectron2
 from .models import assert_same_instances, detect, train_step
@@ -169,15 +170,32 @@ def test_test_time_augmentation():
     assert_same_instances(detect(accelerate(wrapper), inputs), expected)
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("family", ["mask", "retinanet"])
-def test_a_trace_holds_detectron2s_own_code(family, monkeypatch):
+@pytest.fixture
+def flatten(monkeypatch):
     # detectron2 0.6 imports caffe2 in export/__init__.py, and today's torch has none.
     package = ModuleType("detectron2.export")
     package.__path__ = [str(Path(detectron2.__file__).with_name("export"))]
     monkeypatch.setitem(sys.modules, package.__name__, package)
-    flatten = importlib.import_module("detectron2.export.flatten")
+    return importlib.import_module("detectron2.export.flatten")
 
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_old_onnx_exporter_gives_the_stock_file(flatten):
+    def run(model, inputs):
+        return model.inference(inputs, do_postprocess=False)
+
+    def exported(model):
+        adapter = flatten.TracingAdapter(model, [{"image": models.batch()[0]["image"]}], run)
+        return runtimes.traced(adapter.eval(), adapter.flattened_inputs, opset_version=16)
+
+    with torch.no_grad():
+        stock, ours = exported(models.model("mask")), exported(accelerate(models.model("mask")))
+    assert ours.SerializeToString() == stock.SerializeToString()
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("family", ["mask", "retinanet"])
+def test_a_trace_holds_detectron2s_own_code(family, flatten):
     def run(model, inputs):
         return model.inference(inputs, do_postprocess=False) if family == "mask" else model(inputs)
 
