@@ -1,7 +1,5 @@
 """Accelerated models, exported to ONNX, beside the stock models in torch."""
 
-import io
-
 import pytest
 import torch
 
@@ -96,19 +94,30 @@ def test_ultralytics_and_the_drop_in_nms(name):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "with_nms"), [("yolov8n", True), ("yolo26n", False)])
+def test_ultralytics_own_export_gives_the_stock_file(name, with_nms, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx = runtimes.needed("onnx")
+    options = {"format": "onnx", "imgsz": 128, "dynamic": True, "nms": with_nms, "simplify": False}
+    stock, ours = [
+        onnx.load(model.export(**options)).graph
+        for model in (yolo.yolo(name), fa.accelerate(yolo.yolo(name)))
+    ]
+    assert ("NonMaxSuppression" if with_nms else "TopK") in {node.op_type for node in ours.node}
+    assert ours.SerializeToString() == stock.SerializeToString()
+
+
+@pytest.mark.filterwarnings("ignore")
 def test_the_old_exporter_records_the_stock_code():
-    (stock, model), (first, _), file = pair("retinanet"), detectors.images(), io.BytesIO()
+    (stock, model), (first, _) = pair("retinanet"), detectors.images()
     axes = {"input_names": ["image"], "dynamic_axes": {"image": [1, 2]}}
-    torch.onnx.export(Boxes(model).eval(), (first,), file, dynamo=False, **axes)
-    (boxes,) = runtimes.load(
-        runtimes.needed("onnx").load_from_string(file.getvalue()), "onnxruntime"
-    )(first)
+    exported = runtimes.traced(Boxes(model).eval(), (first,), **axes)
+    (boxes,) = runtimes.load(exported, "onnxruntime")(first)
     torch.testing.assert_close(boxes, Boxes(stock)(first), rtol=1e-4, atol=2e-3)
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_old_exporter_names_a_function():
-    runtimes.needed("onnx")
     program = runtimes.Program(lambda boxes: fa.nms(boxes, boxes[:, 0], 0.5))
     with pytest.raises(RuntimeError, match="fastanchors::nms"):
-        torch.onnx.export(program, (torch.rand(9, 4),), io.BytesIO(), dynamo=False)
+        runtimes.traced(program, (torch.rand(9, 4),))
