@@ -33,7 +33,7 @@ _DECORATORS = (*_FRAMEWORKS, "torch", "mmengine", "fvcore")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = tuple([f"_global{name}" for name in _HOOKS])
 
-_warned: "weakref.WeakKeyDictionary[Any, set[str]]" = weakref.WeakKeyDictionary()
+_warned: dict[int, set[str]] = {}  # by the id of a living host
 
 
 def _at_compile_time(function: _Function) -> _Function:
@@ -159,16 +159,24 @@ def original_class(host: Any) -> type:
     return host._joined[0] if host._joined else host.stock
 
 
-@_at_compile_time
 def warn_once(host: Any, reason: str) -> None:
-    given = _warned.setdefault(host, set())
+    if not torch.compiler.is_dynamo_compiling() and id(host) not in _warned:
+        _warned[id(host)] = set()
+        weakref.finalize(host, _warned.pop, id(host))
+    _warn_once(id(host), reason)
+
+
+@_at_compile_time
+def _warn_once(host: int, reason: str) -> None:
+    """By id, since torch 2.10 cannot pass a module to a function that runs at compile time."""
+    given = _warned.get(host, set())
     if reason not in given and not reason.endswith(UNWARNED):
         given.add(reason)
         warnings.warn(
             f"{reason}, so the work that involves it keeps its own code. "
             "fastanchors.acceleration_report(model) lists what is taken over",
             AccelerationWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
 
@@ -217,8 +225,9 @@ def functions(namespace: ModuleType, *names: str) -> Need:
 
     def need(_: Any) -> str | None:
         for path in names:
-            # Looking at the function gives torch.compile a guard on it.
-            if not (callable(_find(namespace, path)) and _is_original_at(home, path)):
+            # Looking at the function gives torch.compile a guard on it. In torch 2.10, it cannot
+            # ask whether one that TorchScript has wrapped is callable.
+            if _find(namespace, path) is None or not _is_original_at(home, path):
                 return f"{path.rpartition('.')[2]} has been patched in {package}"
         return None
 
