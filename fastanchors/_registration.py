@@ -180,7 +180,8 @@ class _Pullback(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs, wanted = ctx.saved_tensors, ctx.needs_input_grad[3:]
         if not (is_transformed() or is_grad_enabled()):
-            return None, None, None, *ctx.pullback(grad, wanted, *inputs)
+            with torch._C._AutoDispatchBelowAutograd():  # which spares its op a turn in Python
+                return None, None, None, *ctx.pullback(grad, wanted, *inputs)
 
         def formula(*moving: Tensor) -> Tensor:
             rest = iter(moving)

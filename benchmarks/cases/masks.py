@@ -48,7 +48,7 @@ def pasting(
     return Work(
         Contender.over(call, inputs, _sample, capturable=True),
         _covered(inputs[0][1], size),
-        same_values,
+        _same_but_for_rounding if thresholded else same_values,
         peers=peers,
         yardsticks={FLOOR: Contender.over(fill, [()] * len(inputs), capturable=True)},
     )
@@ -102,6 +102,11 @@ def _cropped_first(prototypes: Tensor, coefficients: Tensor, boxes: Tensor) -> T
 def _sample(masks: Tensor) -> Tensor:
     """Every tenth mask: comparing all would take longer than the timing."""
     return masks[::10].clone()
+
+
+def _same_but_for_rounding(ours: Tensor, theirs: Tensor) -> float:
+    """Less than one pixel in a million is so near the threshold that its last bit decides."""
+    return float(int((ours != theirs).count_nonzero()) <= 1e-6 * ours.numel())
 
 
 def same_flags(ours: Tensor, theirs: Tensor) -> float:

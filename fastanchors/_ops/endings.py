@@ -92,7 +92,7 @@ def _most_candidates(scores: list[Tensor], given: dict[str, Any]) -> int:
         groups = len(given["anchors_per_cell"] or scores)
     elif given["top_k_per"] == "class":
         groups = _most_classes(scores, given)
-    return torch.sym_min(pairs, torch.sym_max(given["top_k"], 0) * groups)  # the op checks its sign
+    return min(pairs, max(given["top_k"], 0) * groups)  # the op checks its sign
 
 
 def _most_classes(scores: list[Tensor], given: dict[str, Any]) -> int:

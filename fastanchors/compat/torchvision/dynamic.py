@@ -64,8 +64,8 @@ def largest(size: Any) -> Any:
     if not _is_dynamic(size):
         return size
     shapes = torch.fx.experimental.symbolic_shapes
-    is_read = shapes.has_free_unbacked_symbols(torch.empty(0, size))
-    if not (is_read and shapes.statically_known_true(size <= 2**31)):
+    is_bounded = shapes.statically_known_true(size <= 2**31)
+    if not (is_bounded and shapes.has_free_unbacked_symbols(torch.empty(0, size))):
         return size
     exceeded = 0  # by bisection, since `strict=True` cannot trace a read of the bound
     for bit in reversed(range(31)):

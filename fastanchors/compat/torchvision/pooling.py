@@ -96,7 +96,7 @@ class AcceleratedMultiScaleRoIAlign(Accelerated, poolers.MultiScaleRoIAlign):
             return found
         height: Any = image_shapes[0][0]
         for shape in image_shapes[1:]:
-            height = torch.sym_max(height, shape[0])
+            height = max(height, shape[0])
         levels = [_octaves(largest(height), largest(level.shape[-2])) for level in maps]
         mapper = poolers.LevelMapper(
             levels[0], levels[-1], self.canonical_scale, self.canonical_level
