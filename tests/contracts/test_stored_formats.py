@@ -13,12 +13,19 @@ from fastanchors.video_rpn import VideoRPN
 
 from ..support.parity import assert_close
 
-FORMAT_1 = Path(__file__).parents[1] / "data" / "format_1"
-RELEASED = [torch._C.parse_schema(line) for line in (FORMAT_1 / "schemas.txt").open()]
+DATA = Path(__file__).parents[1] / "data"
+FORMAT_1, FORMAT_2 = DATA / "format_1", DATA / "format_2"
 
 
-def stored(name):
-    return torch.load(FORMAT_1 / name, weights_only=False)
+def schemas(folder):
+    return list(map(torch._C.parse_schema, (folder / "schemas.txt").read_text().splitlines()))
+
+
+def stored(name, folder=FORMAT_1):
+    return torch.load(folder / name, weights_only=False)
+
+
+RELEASED = schemas(FORMAT_1) + schemas(FORMAT_2)
 
 
 @pytest.mark.parametrize("schema", RELEASED, ids=lambda schema: schema.name + schema.overload_name)
@@ -29,13 +36,15 @@ def test_a_released_schema_stays(schema):
     )
 
 
-def test_an_exported_program():
-    program = torch.export.load(FORMAT_1 / "every_op.pt2")
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
+def test_an_exported_program(folder):
+    program = torch.export.load(folder / "every_op.pt2")
     called = {
         str(getattr(node.target, "_schema", "")).split("(")[0] for node in program.graph.nodes
     }
-    assert {str(schema).split("(")[0] for schema in RELEASED} <= called
-    inputs, results = stored("every_op.pt")
+    names = {str(schema).split("(")[0] for schema in schemas(folder)}
+    assert {name for name in names if folder == FORMAT_1 or "::_" not in name} <= called
+    inputs, results = stored("every_op.pt", folder)
     assert_close(program.module()(*inputs), results)
 
 
@@ -74,3 +83,18 @@ def test_a_video_rpn_state_dict():
     rpn = VideoRPN(2, 3, pre_nms_top_n=20, post_nms_top_n=10)
     rpn.load_state_dict(state)
     assert_close(rpn(*inputs).proposals, results, 1e-5)
+
+
+@torch.no_grad()
+def test_the_objects_that_came_with_format_2():
+    for name, (callee, args, options, results) in stored("calls.pt", FORMAT_2).items():
+        function = getattr(fastanchors, callee) if isinstance(callee, str) else callee
+        assert results[0].any(), name
+        assert_close(function(*args, **options), results, 1e-5, context=name)
+
+
+def test_accelerated_classes_stay_where_pickles_look_for_them():
+    """By their source, since no one environment holds all the frameworks."""
+    for line in (FORMAT_2 / "classes.txt").read_text().splitlines():
+        path, name = line.split()
+        assert f"\nclass {name}(" in (Path(fastanchors.__file__).parent / path).read_text()
