@@ -26,18 +26,23 @@ struct Exponent {
   }
 };
 
+// Far above any use, and low enough that no cost overflows because of a setting.
+constexpr double kMaxSetting = 1e6;
+
 // A rule reads only the fields that its op fills.
 template <class Real>
 struct AssignerParams {
   AssignerRule rule;
   int64_t images, num_anchors, num_boxes, classes;
-  RowView points;        // x, y and, for rules with a radius, the strides along x and y
+  RowView points;        // x, y and, if `has_strides`, the strides along x and y
   RowView anchor_boxes;  // what the head predicts, or the anchors themselves for ATSS
   RowView scores;        // a column for each class
   RowView ranges;        // FCOS's least and greatest distance to an object's sides
   RowView boxes, labels;
-  RowView overrides;  // if `overridden`, the objects' centres for SimOTA or their areas for FCOS
-  bool overridden, logits;
+  // If `overridden`, the objects' centres for SimOTA, their areas for FCOS, or their least sizes
+  // and strides for task-aligned assignment.
+  RowView overrides;
+  bool overridden, has_strides, logits;
   int32_t top_k;
   int32_t max_per_object;  // 0 for no limit
   Exponent<Real> alpha, beta;

@@ -10,9 +10,6 @@ namespace {
 
 using Results = std::tuple<Tensor, Tensor>;
 
-// Far above any use, and low enough that no cost overflows because of it.
-constexpr double kMaxSetting = 1e6;
-
 double setting(double value, const char* name) { return in_range(value, 0.0, kMaxSetting, name); }
 
 int32_t picks(int64_t value, const char* name) {
@@ -90,6 +87,7 @@ struct Head {
   template <class Real>
   void fill(AssignerParams<Real>& params, const HeadArguments& given) const {
     params.points = batch.shared(points, int(points.size(-1)));
+    params.has_strides = points.size(-1) == 4;
     batch.expect(predicted, {batch.num_anchors, batch.boxes.size(-1)});
     batch.expect(scores, {batch.num_anchors, scores.rank > 0 ? scores.size(-1) : 1});
     batch.expect(labels, {batch.num_boxes});
@@ -112,11 +110,14 @@ struct TaskAlignedArguments {
   FA_ARGUMENT(double, min_size);
   FA_ARGUMENT(Maybe<int64_t>, max_per_object);
   FA_ARGUMENT(Maybe<std::string>, rotation, "None");
+  FA_ARGUMENT(Maybe<Tensor>, limits, "None");
 };
 
 Results match_task_aligned(const TaskAlignedArguments& given) {
   Call call(given.head.points);
-  const Head head(call, given.head, 2, given.rotation ? kRotatedColumns : 4);
+  const Head head(call, given.head, given.limits ? 4 : 2, given.rotation ? kRotatedColumns : 4);
+  Maybe<Input> limits;
+  if (given.limits) limits = call.floating(*given.limits, "limits");
   const auto rule = choice<AssignerRule>(
       given.head.rule, "rule",
       {{"ultralytics", AssignerRule::Ultralytics}, {"tood", AssignerRule::Tood}});
@@ -131,6 +132,10 @@ Results match_task_aligned(const TaskAlignedArguments& given) {
     params.min_size = setting(given.min_size, "min_size");
     if (given.max_per_object)
       params.max_per_object = picks(*given.max_per_object, "max_per_object");
+    if (!limits) return;
+    head.batch.expect(*limits, {params.num_boxes, 2});
+    params.overrides = limits->rows();
+    params.overridden = true;
   });
 }
 
@@ -207,6 +212,7 @@ Results match_fcos(const FcosArguments& given) {
   if (given.areas) areas = call.floating(*given.areas, "areas");
   return batch.run(call, AssignerRule::Fcos, [&](auto& params) {
     params.points = batch.shared(points, 4);
+    params.has_strides = true;
     params.ranges = batch.shared(ranges, 2);
     // An AOTInductor package passes the largest double for infinity.
     params.radius = given.radius >= DBL_MAX ? INFINITY : setting(given.radius, "radius");

@@ -29,6 +29,7 @@ def match_task_aligned(
     alpha: float = 0.5,
     beta: float = 6.0,
     min_size: float = 0.0,
+    limits: Tensor | None = None,
     max_per_object: int | None = None,
     rotation: _overlap.Rotation | None = None,
 ) -> tuple[Tensor, Tensor]:
@@ -52,6 +53,9 @@ def match_task_aligned(
         alpha: the score's exponent.
         beta: the overlap's exponent.
         min_size: a shorter side counts as this long in deciding which points are inside.
+        limits: ``[G, 2]`` or ``[N, G, 2]``: each object's own ``min_size``, which counts where it
+            is the larger, and the least stride of a point that can be inside it. ``points`` then
+            has four columns, as for :func:`match_simota`.
         max_per_object: how many of its best anchors an object keeps, once each anchor has one
             object. It is 1 for a one-to-one head.
         rotation: ``predicted`` and ``boxes`` are (cx, cy, w, h, angle), with angles in this
@@ -72,6 +76,7 @@ def match_task_aligned(
         _arguments.real(min_size, "min_size"),
         _arguments.optional_integer(max_per_object, "max_per_object"),
         _overlap.checked_rotation(rotation),
+        None if limits is None else _arguments.tensor(limits, "limits"),
     )
 
 

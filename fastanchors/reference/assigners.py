@@ -30,6 +30,7 @@ def match_task_aligned(
     alpha: float = 0.5,
     beta: float = 6.0,
     min_size: float = 0.0,
+    limits: Tensor | None = None,
     max_per_object: int | None = None,
     rotation: Rotation | None = None,
 ) -> tuple[Tensor, Tensor]:
@@ -37,18 +38,26 @@ def match_task_aligned(
     ultralytics = rule == "ultralytics"
 
     def one_image(
-        boxes: Tensor, points: Tensor, predicted: Tensor, scores: Tensor, labels: Tensor
+        boxes: Tensor,
+        points: Tensor,
+        predicted: Tensor,
+        scores: Tensor,
+        limits: Tensor | None,
+        labels: Tensor,
     ) -> tuple[Tensor, Tensor]:
         present, classes = _classes(boxes, labels, scores)
-        exists = _finite(points, predicted)[:, None] & present
+        exists = (_finite(points, predicted) & (points[:, 2:] > 0).all(1))[:, None] & present
+        least, allowed = boxes.new_full((len(boxes), 1), min_size), exists
+        if limits is not None:
+            least = limits[:, :1].fmax(least).clamp(max=1e6)
+            allowed = exists & (points[:, 2:].amin(1, keepdim=True) >= limits[:, 1])
         if rotation is None:
-            zones = boxes
-            if boxes.new_tensor(min_size) > 0:
-                zones = _around(_centers(boxes), sides(boxes, False).clamp(min=min_size) * 0.5)
-            inside = exists & _inside(points, zones, 1e-9 if ultralytics else 0.01)
+            widened = _around(_centers(boxes), sides(boxes, False).clamp(min=least) * 0.5)
+            zones = widened.where(least > 0, boxes)
+            inside = allowed & _inside(points, zones, 1e-9 if ultralytics else 0.01)
             overlaps = _complete_iou(boxes, predicted) if ultralytics else _ious(predicted, boxes)
         else:
-            inside = exists & _inside_rotated(points, boxes, min_size, rotation)
+            inside = allowed & _inside_rotated(points, boxes, least, rotation)
             predicted = torch.cat([predicted[:, :2], predicted[:, 2:4].abs(), predicted[:, 4:]], 1)
             overlaps = paired_rotated(boxes[None], predicted[:, None], "probiou", rotation)
         own = (
@@ -66,7 +75,7 @@ def match_task_aligned(
         scale = metrics.where(won, 0).amax(0) + (1e-9 if ultralytics else 1e-7)
         return won, metrics * overlaps.where(won, 0).amax(0) / scale
 
-    return _each_image(one_image, boxes, [points, predicted, scores], labels)
+    return _each_image(one_image, boxes, [points, predicted, scores, limits], labels)
 
 
 def match_simota(
@@ -243,11 +252,11 @@ def _inside(points: Tensor, zones: Tensor, margin: float) -> Tensor:
     return ((at - zones[..., :2] > margin) & (zones[..., 2:] - at > margin)).all(-1)
 
 
-def _inside_rotated(points: Tensor, boxes: Tensor, min_size: float, rotation: str) -> Tensor:
-    x, y = (points[:, None] - boxes[:, :2]).unbind(-1)
+def _inside_rotated(points: Tensor, boxes: Tensor, least: Tensor, rotation: str) -> Tensor:
+    x, y = (points[:, None, :2] - boxes[:, :2]).unbind(-1)
     cos, sin = direction(boxes[:, 4], rotation)
     steps = torch.stack([x * cos + y * sin, y * cos - x * sin], -1)
-    return (steps.abs() <= 0.5 * boxes[:, 2:4].clamp(min=min_size)).all(-1)
+    return (steps.abs() <= 0.5 * boxes[:, 2:4].clamp(min=least)).all(-1)
 
 
 def _squared_length(vectors: Tensor) -> Tensor:

@@ -83,7 +83,9 @@ def test_a_long_thin_object_is_barred_from_fine_levels(kind):
     assert len(own) and own.min() == 16
     for images in ([0, 1, 2], [2, 1], [1]):
         rows = [x if x is points or x is strides else x[images] for x in given]
-        torch.testing.assert_close(ours(*rows), stock(*rows), rtol=1e-3, atol=1e-6)
+        with stock_code(skipped=DENSE):
+            actual = ours(*rows)
+        torch.testing.assert_close(actual, stock(*rows), rtol=1e-3, atol=1e-6)
 
 
 def test_a_class_that_the_head_lacks_is_an_error():

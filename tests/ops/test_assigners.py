@@ -128,6 +128,20 @@ def test_an_object_of_two_pixels_between_the_points(device, rule, options, count
     assert (checked(device, given, rule, **options)[0] == 0).sum() == count
 
 
+@pytest.mark.parametrize("rule", ["ultralytics", "one-to-one", "oriented", "tood"])
+def test_each_object_has_limits_of_its_own(device, rule):
+    given = scene(scenes.seeded(13), (2,), 30, (96, 128))
+    limits = torch.tensor(scenes.seeded(14).choice([0.0, 16, 32], (2, 30, 2))).float()
+    limits[0, :2], limits[0, 2:4, 0] = torch.tensor([math.nan, 0]), math.inf
+    name, plain = given.call(rule, min_size=4)
+    arguments = plain | {"points": given.points, "limits": limits}
+    matches, _ = check_exactly(device, name, **arguments)
+    least = limits[..., 1].gather(1, matches.clamp(min=0))
+    assert (given.points[:, 2] >= least)[matches >= 0].all() and (least[matches >= 0] > 8).any()
+    unwidened = arguments | {"limits": limits * torch.tensor([0, 1])}
+    assert not torch.equal(matches, check_exactly(device, name, **unwidened)[0])
+
+
 def test_an_object_may_win_more_anchors_than_it_picks(device):
     """Pairs of objects clash over each anchor, and lose it to a third that overlaps best."""
     points = torch.stack([torch.arange(40.0), torch.zeros(40)], 1)

@@ -9,7 +9,7 @@ template <class Team>
 struct Atss {
   using V = typename Team::V;
   using Real = ScalarOf<V>;
-  static constexpr bool kPoints = false, kStrides = false, kBoxes = true, kLabels = false;
+  static constexpr bool kPoints = false, kBoxes = true, kLabels = false;
   static constexpr bool kOpenClash = false, kRescales = false;
 
   const Scene<Team>& scene;

@@ -9,7 +9,7 @@ template <class Team>
 struct Fcos {
   using V = typename Team::V;
   using Real = ScalarOf<V>;
-  static constexpr bool kPoints = true, kStrides = true, kBoxes = false, kLabels = false;
+  static constexpr bool kPoints = true, kBoxes = false, kLabels = false;
   static constexpr bool kOpenClash = false, kRescales = false;
 
   const Scene<Team>& scene;

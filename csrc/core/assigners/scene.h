@@ -28,7 +28,7 @@ struct Object {
   Box<V> box;
   Box<V> zone;  // where a point counts as inside
   V x, y;       // the centre
-  V own[2];
+  V own[4];
   V label;  // -1 for an object that is absent
 };
 

@@ -31,7 +31,7 @@ template <class Team, bool Soft>
 struct SimOta {
   using V = typename Team::V;
   using Real = ScalarOf<V>;
-  static constexpr bool kPoints = true, kStrides = true, kBoxes = true, kLabels = true;
+  static constexpr bool kPoints = true, kBoxes = true, kLabels = true;
   static constexpr bool kOpenClash = true, kRescales = false;
   static constexpr Real kPenalty = 1e5, kLn10 = Real(2.302585092994046);
 

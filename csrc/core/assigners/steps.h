@@ -7,7 +7,7 @@
 //
 // A rule says what differs:
 //
-//   kPoints, kStrides, kBoxes, kLabels   which inputs it has
+//   kPoints, kBoxes, kLabels   which inputs it has
 //   prepare       what it works out once for an object or an anchor
 //   pick          which anchors an object claims
 //   rank          who wins an anchor that is claimed twice: the lowest
@@ -66,7 +66,7 @@ struct ReadAnchors {
           Rule::kPoints ? scene.read(params.points, first, lanes, 0) : midpoint(a.box.x1, a.box.x2);
       a.y =
           Rule::kPoints ? scene.read(params.points, first, lanes, 1) : midpoint(a.box.y1, a.box.y2);
-      if (Rule::kStrides) {
+      if (params.has_strides) {
         a.stride_x = scene.read(params.points, first, lanes, 2);
         a.stride_y = scene.read(params.points, first, lanes, 3);
       }

@@ -45,6 +45,9 @@ struct CompleteIou {
   }
 };
 
+// An object's places in `own` for the least that a side counts as, and the least stride it takes.
+constexpr int kLeastSize = 2, kLeastStride = 3;
+
 // Each of the next types says how a form of the rule measures: what it works out once for an object
 // and an anchor, their overlap, and whether the anchor's point is inside.
 
@@ -54,14 +57,15 @@ struct ByUprightBoxes {
   static constexpr double kMargin = Ultralytics ? 1e-9 : 0.01;
 
   template <class Team, class V>
-  static FA_INLINE void prepare(const Scene<Team>& scene, Object<V>& o, int64_t, uint32_t) {
+  static FA_INLINE void prepare(const Scene<Team>&, Object<V>& o, int64_t, uint32_t) {
     using Real = ScalarOf<V>;
     if (Ultralytics) o.own[0] = CompleteIou::angle(o.box);
-    if (!(scene.params.min_size > 0)) return;
-    const V least = splat<V>(scene.params.min_size);
+    const V least = o.own[kLeastSize];
     const V x = max_of(o.box.x2 - o.box.x1, least) * Real(0.5);
     const V y = max_of(o.box.y2 - o.box.y1, least) * Real(0.5);
-    o.zone = {o.x - x, o.y - y, o.x + x, o.y + y};
+    const auto widened = least > Real(0);
+    o.zone = {widened ? o.x - x : o.box.x1, widened ? o.y - y : o.box.y1,
+              widened ? o.x + x : o.box.x2, widened ? o.y + y : o.box.y2};
   }
 
   template <class Team, class V>
@@ -75,7 +79,7 @@ struct ByUprightBoxes {
   }
 
   template <class V>
-  static FA_INLINE auto is_inside(const Object<V>& o, const Anchor<V>& a, ScalarOf<V>) {
+  static FA_INLINE auto is_inside(const Object<V>& o, const Anchor<V>& a) {
     return holds(o.zone, point_of(a), kMargin);
   }
 };
@@ -95,8 +99,8 @@ struct ByProbIou {
     using Real = ScalarOf<V>;
     RotatedBox<V> box = turn(o, scene.read(scene.params.boxes, first, lanes, 4), scene.params);
     o.label = box.area > Real(0) ? o.label : splat<V>(-1);
-    box.width = max_of(box.width, splat<V>(scene.params.min_size));
-    box.height = max_of(box.height, splat<V>(scene.params.min_size));
+    box.width = max_of(box.width, o.own[kLeastSize]);
+    box.height = max_of(box.height, o.own[kLeastSize]);
     o.zone = Polygon<Real>{{}, Measure::IoU}.template hull<V>(
         [&](int i) FA_LAMBDA { return box.quad(i); });
   }
@@ -117,8 +121,8 @@ struct ByProbIou {
 
   // A point on a side is inside.
   template <class V>
-  static FA_INLINE auto is_inside(const Object<V>& o, const Anchor<V>& a, ScalarOf<V> min_size) {
-    const V x = a.x - o.box.x1, y = a.y - o.box.y1, least = splat<V>(min_size);
+  static FA_INLINE auto is_inside(const Object<V>& o, const Anchor<V>& a) {
+    const V x = a.x - o.box.x1, y = a.y - o.box.y1, least = o.own[kLeastSize];
     const V along = x * o.own[0] + y * o.own[1], across = y * o.own[0] - x * o.own[1];
     return (absolute(along) <= ScalarOf<V>(0.5) * max_of(o.box.x2, least)) &
            (absolute(across) <= ScalarOf<V>(0.5) * max_of(o.box.y2, least));
@@ -149,20 +153,30 @@ template <class Team, class By>
 struct TaskAligned {
   using V = typename Team::V;
   using Real = ScalarOf<V>;
-  static constexpr bool kPoints = true, kStrides = false, kBoxes = true, kLabels = true;
+  static constexpr bool kPoints = true, kBoxes = true, kLabels = true;
   static constexpr bool kOpenClash = By::kUltralytics, kRescales = true;
   static constexpr Real kEpsilon = Real(By::kUltralytics ? 1e-9 : 1e-7);
 
   const Scene<Team>& scene;
 
-  template <class Row>
-  FA_INLINE void prepare(Row& row, int64_t first, uint32_t lanes) const {
-    By::prepare(scene, row, first, lanes);
+  FA_INLINE void prepare(Object<V>& o, int64_t first, uint32_t lanes) const {
+    const auto& params = scene.params;
+    o.own[kLeastSize] = splat<V>(params.min_size);
+    if (params.overridden) {
+      const V size = max_of(scene.read(params.overrides, first, lanes, 0), o.own[kLeastSize]);
+      o.own[kLeastSize] = min_of(size, splat<V>(kMaxSetting));
+      o.own[kLeastStride] = scene.read(params.overrides, first, lanes, 1);
+    }
+    By::prepare(scene, o, first, lanes);
+  }
+
+  FA_INLINE void prepare(Anchor<V>& a, int64_t first, uint32_t lanes) const {
+    By::prepare(scene, a, first, lanes);
   }
 
   template <class W>
   FA_INLINE auto is_inside(const Object<W>& o, const Anchor<W>& a) const {
-    return By::is_inside(o, a, scene.params.min_size);
+    return By::is_inside(o, a) & (min_of(a.stride_x, a.stride_y) >= o.own[kLeastStride]);
   }
 
   // At most 1, so a poor overlap rules an anchor out before its score is fetched.

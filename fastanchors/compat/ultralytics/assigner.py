@@ -65,28 +65,17 @@ class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
         scores, predicted, points, labels, boxes, present, *strides = args
         if not (boxes.shape[1] and has_kernels(scores) and self.takes(self.parts[0])):
             return super().forward(*args)
-        others = self._with_long_thin_objects(boxes, present, *strides) if widens else []
-        if len(others) == len(boxes):
-            return super().forward(*args)
-        results = self._assigned(scores, predicted, points, labels, boxes, present)
-        if len(others):
-            objects = labels[others], boxes[others], present[others]
-            theirs = super().forward(scores[others], predicted[others], points, *objects, *strides)
-            for result, rows in zip(results, theirs):
-                result[others] = rows.to(result.dtype)
-        return results
+        limits = None
+        if widens:
+            points = torch.cat([points, strides[0].reshape(-1, 1).expand(-1, 2)], 1)
+            limits = self._limits(boxes, present)
+        return self._assigned(scores, predicted, points, labels, boxes, present, limits)
 
-    def _with_long_thin_objects(self, boxes: Tensor, present: Tensor, strides: Tensor) -> list[int]:
-        """The images in which ultralytics does more to an object than ``min_size`` can say.
-
-        It widens such an object further, or bars it from the finer levels.
-        """
-        sides = boxes[..., 2:4] if boxes.shape[2] == 5 else boxes[..., 2:] - boxes[..., :2]
-        widened = sides.clone()
-        finest = self.widen_thin_boxes(widened, present.bool())
-        differs = (widened != sides.clamp(min=self.stride_val)) | (finest > strides.min())
-        flags = (differs & present.bool()).flatten(1).any(1).tolist()
-        return [image for image, flag in enumerate(flags) if flag]
+    def _limits(self, boxes: Tensor, present: Tensor) -> Tensor:
+        """ultralytics widens a long, thin object further, and bars it from the finer levels."""
+        sides = boxes[..., 2:4].clone() if boxes.shape[2] == 5 else boxes[..., 2:] - boxes[..., :2]
+        finest = self.widen_thin_boxes(sides, present.bool())
+        return torch.cat([sides.amin(2, keepdim=True), finest], 2)
 
     def _assigned(
         self,
@@ -96,6 +85,7 @@ class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
         gt_labels: Tensor,
         gt_bboxes: Tensor,
         mask_gt: Tensor,
+        limits: Tensor | None,
     ) -> tuple[Tensor, ...]:
         labels = gt_labels[..., 0].long()
         present = labels.where(mask_gt[..., 0].bool(), -1)
@@ -111,6 +101,7 @@ class AcceleratedAssigner(Accelerated, tal.TaskAlignedAssigner):
             alpha=self.alpha,
             beta=self.beta,
             min_size=self.stride_val,
+            limits=limits,
             max_per_object=None if self.topk2 == self.topk else self.topk2,
             rotation="cw_radians" if isinstance(self, tal.RotatedTaskAlignedAssigner) else None,
         )

@@ -32,6 +32,9 @@ def valid_call(rng, name):
         rounded = {key: (getattr(scene, key) / 4).round() * 4 for key in ("predicted", "boxes")}
         scene = scene._replace(**rounded, logits=scene.logits.round())
     _, given = scene.call(pick(rng, *_RULES[name]), **_options(rng, name, scene))
+    if name == "match_task_aligned" and rng.random() < 0.4:
+        limits = torch.tensor(rng.choice([0.0, 8, 16, 33], (*scene.labels.shape, 2)))
+        given |= {"points": scene.points, "limits": limits.float()}
     if "scores" in given and rng.random() < 0.5:
         given |= {"scores": scene.logits.sigmoid(), "activation": "none"}
     for key, value in given.items():
