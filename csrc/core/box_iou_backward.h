@@ -32,6 +32,12 @@ FA_INLINE V share_of_lesser(V own, V other) {
   return own < other ? splat<V>(1) : own == other ? splat<V>(0.5) : V{};
 }
 
+// A share of 0 gives 0 even if `value` has overflowed, as it may where an area is denormal.
+template <class V>
+FA_INLINE V part(V share, V value) {
+  return share > ScalarOf<V>(0) ? share * value : V{};
+}
+
 template <class Mask, class V>
 FA_INLINE void add_where(Mask defined, const Box<V>& term, Box<V>& sum) {
   sum = {sum.x1 + (defined ? term.x1 : V{}), sum.y1 + (defined ? term.y1 : V{}),
@@ -45,7 +51,7 @@ template <class V>
 FA_INLINE void add_overlap_gradient(const Measured<ScalarOf<V>>& geometry, bool own_is_first,
                                     const Box<V>& own, const Box<V>& other, V grad, Box<V>& sum) {
   using Real = ScalarOf<V>;
-  using detail::share_of_lesser;
+  using detail::part, detail::share_of_lesser;
   const Real plus = geometry.plus;
   const Measure measure = geometry.measure;
   // How far each edge is one of the shared box. For the rest, it is one of the box around both.
@@ -64,13 +70,13 @@ FA_INLINE void add_overlap_gradient(const Measured<ScalarOf<V>>& geometry, bool 
     shared_part = V{};
   }
   const V scaled = grad / divisor, of_divisor = scaled * (shared / divisor);  // negated
-  const V of_shared = scaled + shared_part * of_divisor, of_area = own_part * of_divisor;
+  const V of_shared = scaled + part(shared_part, of_divisor), of_area = part(own_part, of_divisor);
   const V of_width = height * of_shared, of_own_width = side(own.y1, own.y2, plus) * of_area;
   const V of_height = width * of_shared, of_own_height = side(own.x1, own.x2, plus) * of_area;
   detail::add_where(
       (shared > Real(0)) & (own_area + other_area < infinity<Real>()),
-      Box<V>{of_own_width - inner.x1 * of_width, of_own_height - inner.y1 * of_height,
-             inner.x2 * of_width - of_own_width, inner.y2 * of_height - of_own_height},
+      Box<V>{of_own_width - part(inner.x1, of_width), of_own_height - part(inner.y1, of_height),
+             part(inner.x2, of_width) - of_own_width, part(inner.y2, of_height) - of_own_height},
       sum);
   if (measure != Measure::DIoU) return;
 
@@ -82,11 +88,12 @@ FA_INLINE void add_overlap_gradient(const Measured<ScalarOf<V>>& geometry, bool 
   const V of_distance = grad / diagonal, of_diagonal = Real(2) * (of_distance * penalty);
   const V of_x = x * -of_distance, of_across = across * of_diagonal;
   const V of_y = y * -of_distance, of_down = down * of_diagonal;
-  detail::add_where(
-      (penalty <= Real(1)) & (diagonal < infinity<Real>()),
-      Box<V>{of_x - (Real(1) - inner.x1) * of_across, of_y - (Real(1) - inner.y1) * of_down,
-             of_x + (Real(1) - inner.x2) * of_across, of_y + (Real(1) - inner.y2) * of_down},
-      sum);
+  detail::add_where((penalty <= Real(1)) & (diagonal < infinity<Real>()),
+                    Box<V>{of_x - part<V>(Real(1) - inner.x1, of_across),
+                           of_y - part<V>(Real(1) - inner.y1, of_down),
+                           of_x + part<V>(Real(1) - inner.x2, of_across),
+                           of_y + part<V>(Real(1) - inner.y2, of_down)},
+                    sum);
 }
 
 // The gradient in one frame of an own row, through a run. `other(i)` gives that frame of the run's

@@ -289,6 +289,13 @@ def test_the_gradients_kernel_gives_the_same_bits_everywhere(device, choice, dty
         assert_identical(actual.cpu(), expected)
 
 
+def test_a_box_around_one_of_denormal_area_has_no_gradient(device):
+    inner = torch.tensor([[1.0, 1, 5, 6]], device=device) * 1e-23
+    outer = (torch.tensor([[0.0, 0, 9, 9]], device=device) * 1e-23).requires_grad_()
+    overlap = fastanchors.box_iou(inner, outer, overlap="iof")
+    assert overlap.item() == 1 and not torch.autograd.grad(overlap, outer)[0].any()
+
+
 def test_a_jacobian_in_one_batched_pass():
     a, b = (x.double() for x in two_sets(24, 5, 6, {}, scenes.concentric))
     actual, expected = (
