@@ -19,6 +19,9 @@ void match_by_cost(Calls<Real>& c) {
     p.boxes = draw.uniform(p.images, p.num_boxes, kRotatedColumns, 1, 300);
   }
   p.labels = draw.uniform(p.images, p.num_boxes, 1, 0, p.classes);
+  p.overrides = draw.uniform(p.images, p.num_boxes, 2, 8, 100);
+  p.overridden = draw.below(3) == 0;
+  p.has_strides = p.rule != AssignerRule::Atss;
   p.logits = draw.below(2);
   p.top_k = 1 + draw.below(kMaxPicks);
   p.max_per_object = draw.below(3);
