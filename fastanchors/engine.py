@@ -44,6 +44,7 @@ class Detections(NamedTuple):
 
     def per_image(self) -> list[ImageDetections]:
         """Views of each image's real rows. On a GPU this waits for the counts."""
+        _arguments.refuse_tracing("each image's number of detections becomes a constant")
         return [
             ImageDetections(
                 self.boxes[image, :count],
@@ -51,10 +52,5 @@ class Detections(NamedTuple):
                 self.labels[image, :count],
                 self.indices[image, :count],
             )
-            for image, count in enumerate(count_list(self.counts))
+            for image, count in enumerate(self.counts.tolist())
         ]
-
-
-def count_list(counts: Tensor) -> list[int]:
-    _arguments.refuse_tracing("each image's number of detections becomes a constant")
-    return counts.tolist()

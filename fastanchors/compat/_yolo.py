@@ -23,13 +23,17 @@ ROTATED = BoxCoding.decoded("centers", rotation="cw_radians")
 _ROTATED_NMS = NMS(overlap="probiou", greedy=False)
 
 
+def inference_output(output: Any) -> Any:
+    """A model in validation mode returns it first, in nested tuples."""
+    while isinstance(output, (list, tuple)) and output:
+        output = output[0]
+    return output
+
+
 def checked_prediction(prediction: Prediction) -> Tensor:
-    """The inference output, which a model in validation mode returns first in nested tuples."""
     _internals.refuse_tracing("each image's number of detections becomes a constant")
     if type(prediction) is not Tensor:
-        while isinstance(prediction, (list, tuple)) and prediction:
-            prediction = prediction[0]
-        prediction = _internals.tensor(prediction, "prediction")
+        prediction = _internals.tensor(inference_output(prediction), "prediction")
     if prediction.dim() != 3:
         raise ValueError(f"prediction must have 3 dimensions, got {list(prediction.shape)}")
     return prediction

@@ -26,7 +26,7 @@ from fastanchors._takeover import (
     subclass,
 )
 
-from .. import yolov8
+from .. import _yolo, yolov8
 from .._shared import has_kernels
 from . import head, masks
 from .model import take_over_model
@@ -227,9 +227,7 @@ def _with_our_nms(method: Any) -> Callable[..., Any]:
     stock = method.__globals__["nms"].non_max_suppression
 
     def non_max_suppression(output: Any, *args: Any, **options: Any) -> Any:
-        prediction = output
-        while isinstance(prediction, (list, tuple)):
-            prediction = prediction[0]
+        prediction = _yolo.inference_output(output)
         is_known = options.keys() <= _NMS_OPTIONS
         if isinstance(prediction, head.Undecoded):
             if is_known and (rows := prediction.suppress(*args, **options)) is not None:
